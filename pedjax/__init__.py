@@ -1,0 +1,1 @@
+"""Pedestrian detection in JAX and Flax."""

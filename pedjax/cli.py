@@ -1,0 +1,53 @@
+"""The `pedjax` command."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from pedcore.errors import UserError
+
+# Each is a module in `pedjax.commands`. Only the one that runs is imported, for a quick start.
+COMMANDS = {
+    "train": "train a detector from a config, or resume a run",
+    "evaluate": "run a model on a data set and score it",
+    "detect": "find the people in images",
+    "export": "write a model to one file",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="pedjax", description="Pedestrian detection in JAX.")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        if argv[:1] == [name]:
+            command = importlib.import_module(f"pedjax.commands.{name}")
+            command.add_arguments(subparser)
+    args, unknown = parser.parse_known_args(argv)
+    if hasattr(args, "overrides"):
+        args.overrides = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+
+    _log_to_stderr()
+    try:
+        return command.run(args) or 0
+    except (UserError, OSError) as error:
+        print(f"pedjax {args.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _log_to_stderr() -> None:
+    """Shows what any package logs under the name "pedjax", and not the libraries' chatter."""
+    logger = logging.getLogger("pedjax")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,56 @@
+"""Fixtures for every test: simulated devices, public data, and the command."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from pedjax.cli import main
+
+# Read when JAX starts, which no import above does.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail a test that lacks public data or a peer"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder named by PEDJAX_TEST_DATA, which holds `data/` and `benchmarks/`."""
+    folder = os.environ.get("PEDJAX_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs public data: set PEDJAX_TEST_DATA (see docs/development.md)")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `pedjax ARGS...` in this process; the result has `status`, `out` and `err`."""
+
+    def run(*args):
+        capsys.readouterr()
+        status = main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
