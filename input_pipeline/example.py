@@ -20,6 +20,11 @@ class Example:
         boxes: [N, 4], the pedestrians, whole bodies.
         visible_boxes: [N, 4], the part of each that can be seen.
         ignore_boxes: [M, 4], regions that count neither as people nor as background.
+        labels: the ground truth as published (`pedcore.labels.LABEL` records), which is what gets
+            scored. Without it, `boxes` and `ignore_boxes` are.
+        group: the video or folder. Its images are alike, so a validation cut keeps them together.
+        frame: the place in the video that `group` names, from 0; None for a photograph.
+        image_id: how COCO-style result files refer to the image.
     """
 
     name: str
@@ -27,12 +32,20 @@ class Example:
     boxes: np.ndarray
     visible_boxes: np.ndarray
     ignore_boxes: np.ndarray = field(default_factory=no_boxes)
+    labels: np.ndarray | None = None
+    group: str = ""
+    frame: int | None = None
+    image_id: int | str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The examples of one part of a data set, and the protocol by which they are scored."""
+    """The examples of one part of a data set, and the protocol by which they are scored.
+
+    `category_ids` are those that mean "pedestrian" in COCO-style result files.
+    """
 
     name: str
     examples: Sequence[Example]
     protocol: str
+    category_ids: tuple[int, ...] = (1,)

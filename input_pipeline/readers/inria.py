@@ -1,0 +1,65 @@
+"""INRIA Person: `{Train,Test}/{pos,neg,annotations}`, with one PASCAL 1.00 text file per image."""
+
+import re
+from collections import defaultdict
+from functools import partial
+
+from input_pipeline.files import File, Source, read_bytes, read_start
+from input_pipeline.records import (
+    EVERY_FRAME_PROTOCOLS,
+    Box,
+    Options,
+    Part,
+    Parts,
+    Record,
+    from_corners,
+    image_reader,
+)
+from input_pipeline.text import numbered_lines, to_numbers
+from pedcore.errors import UserError
+
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+
+
+def find_parts(source: Source) -> Parts:
+    texts = source.with_suffix(".txt")
+    files = [file for file in texts if file.parent.name.lower().startswith("annotation")]
+    if not any(b"pascal annotation" in read_start(file).lower() for file in files[:5]):
+        return {}
+    by_split = defaultdict(list)
+    for file in files:
+        by_split[source.split_of(file) or "all"].append(file)
+    return {split: partial(_read, source, split, files) for split, files in by_split.items()}
+
+
+def _read(source: Source, split: str, files: list[File], options: Options) -> Part:
+    # Result files in Caltech's format number the images in this order.
+    records = [_read_record(source, file) for file in sorted(files, key=lambda file: file.name)]
+    if split == "train":  # The test protocol leaves out the frames without people.
+        records += [
+            Record(f"neg/{file.name}", partial(read_bytes, file), [])
+            for file in source.media_files
+            if file.parent.name.lower() == "neg" and file.parent.parent.name.lower() == "train"
+        ]
+    return Part(records, EVERY_FRAME_PROTOCOLS)
+
+
+def _read_record(source: Source, file: File) -> Record:
+    boxes, size, count = [], None, None
+    for place, line in numbered_lines(file, "latin-1"):
+        key, _, value = " ".join(line.lower().split()).partition(":")
+        if key.startswith("bounding box for object"):
+            if not value.endswith(")"):
+                raise UserError(f"{place}: the box is cut off; restore the file")
+            boxes.append(Box("person", from_corners(to_numbers(_NUMBER.findall(value), 4, place))))
+        elif key.startswith("image size"):
+            size = to_numbers(_NUMBER.findall(value)[:2], 2, place)
+        elif key.startswith("objects with ground truth"):
+            (count,) = to_numbers(value.split()[:1], 1, place)
+    if count != len(boxes):
+        raise UserError(
+            f"{file}: {len(boxes)} boxes, not as many as its line 'Objects with ground truth' "
+            "says; the file is cut off or edited, so restore it"
+        )
+    read_image = image_reader(source, f"pos/{file.stem}", file)
+    return Record(file.stem, read_image, boxes, size=size)

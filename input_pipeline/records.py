@@ -1,0 +1,89 @@
+"""Labels as a file states them, before classes are chosen: what every reader returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from input_pipeline.files import File, Source, read_bytes
+from pedcore.errors import UserError
+
+Xywh = tuple[float, ...]
+NO_BOX = (0.0, 0.0, 0.0, 0.0)
+
+# These three differ in name alone, and ask nothing of the labels but boxes.
+EVERY_FRAME_PROTOCOLS = ("inria", "tud-brussels", "eth")
+OWN_LABEL_PROTOCOLS = ("plain", *EVERY_FRAME_PROTOCOLS)
+
+
+class Box(NamedTuple):
+    """One labelled object."""
+
+    label: str
+    xywh: Xywh
+    visible_xywh: Xywh = NO_BOX
+    visibility: float = inf
+    ignored: bool = False  # marked as crowd, difficult or not to be scored
+    occluded: bool = False
+    height: float | None = None  # where the file gives it apart from the box
+
+
+class Record(NamedTuple):
+    """One image. The fields that `Example` has too mean the same there."""
+
+    name: str
+    read_image: Callable[[], bytes]  # the bytes of an image file
+    boxes: Sequence[Box]
+    group: str = ""
+    frame: int | None = None
+    image_id: int | str | None = None
+    size: tuple[float, ...] | None = None  # (width, height), where the labels state it
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split of a data set.
+
+    Attributes:
+        records: its images, in the order in which they are scored.
+        protocols: those that can score it, the usual one first.
+        categories: the class name of each COCO category id.
+    """
+
+    records: Sequence[Record]
+    protocols: Sequence[str]
+    categories: Mapping[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a reader may need to know: see `datasets.open_split`."""
+
+    protocol: str | None = None
+    frame_step: int | None = None
+
+
+# A reader's answer: how to read each split it sees, or nothing if the format is not its own.
+Parts = dict[str, Callable[[Options], Part]]
+
+
+def image_reader(source: Source, name: str, near: File) -> Callable[[], bytes]:
+    """Reads the image that a label file names. Scoring needs none, so it is looked for on use."""
+    return lambda: read_bytes(find_image(source, name, near))
+
+
+def find_image(source: Source, name: str, near: File) -> File:
+    file = source.find(name, near)
+    if file is None:
+        raise UserError(f"{near}: its image {name} is missing; put it under {source.path}")
+    return file
+
+
+def from_corners(corners: Sequence[float]) -> Xywh:
+    x1, y1, x2, y2 = corners
+    return x1, y1, x2 - x1, y2 - y1
+
+
+def visible_share(xywh: Xywh, visible_xywh: Xywh) -> float:
+    area = xywh[2] * xywh[3]
+    return visible_xywh[2] * visible_xywh[3] / area if area else 0.0
