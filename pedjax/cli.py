@@ -12,6 +12,7 @@ from pedcore.errors import UserError
 COMMANDS = {
     "train": "train a detector from a config, or resume a run",
     "evaluate": "run a model on a data set and score it",
+    "score": "give the official miss rates of detections in files",
     "detect": "find the people in images",
     "export": "write a model to one file",
 }

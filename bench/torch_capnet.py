@@ -1,0 +1,140 @@
+"""CAPNet written plainly in PyTorch: the peer for timing, and the reference for the tests."""
+
+import re
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import torchvision
+from flax import traverse_util
+from torch import nn
+
+from capnet_jax.hrnet import TIMM_NAMES
+from pedcore.pretrained import timm_name
+
+Size = tuple[int, int]
+
+
+class ConvBN(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: Size, dilation: Size = (1, 1)) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, 1, "same", dilation, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.norm(self.conv(x))
+
+
+class GlobalContext(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.key = nn.Conv2d(channels, 1, 1)
+        self.value = nn.Linear(channels, channels)
+        self.norm = nn.LayerNorm(channels)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        attention = self.key(x).flatten(1).softmax(dim=1)
+        context = (x.flatten(2) @ attention[..., None])[..., 0]
+        return x + self.norm(self.value(context)).relu()[..., None, None]
+
+
+class DeformableConv(torchvision.ops.DeformConv2d):
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 3, padding=1)
+        self.conv = nn.Conv2d(channels, 18, 3, padding=1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x, self.conv(x))
+
+
+class Neck(nn.ModuleDict):
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__({"reduce": ConvBN(sum(widths), 256, (3, 3))})
+        upsampling = [None, (4, 2, 1), (4, 4, 0), (8, 8, 0)]
+        for level, (width, sizes) in enumerate(zip(widths, upsampling, strict=True)):
+            self[f"gfm{level}"] = GlobalContext(width)
+            self[f"lfa{level}"] = DeformableConv(width)
+            self[f"upsample{level}"] = (
+                nn.ConvTranspose2d(width, width, *sizes) if sizes else nn.Identity()
+            )
+            self[f"norm{level}"] = nn.GroupNorm(1, width)
+
+    def forward(self, maps: list[torch.Tensor]) -> torch.Tensor:
+        levels = []
+        for level, x in enumerate(maps):
+            x = x + self[f"lfa{level}"](self[f"gfm{level}"](x))
+            levels.append(self[f"norm{level}"](self[f"upsample{level}"](x)))
+        return self["reduce"](torch.cat(levels, dim=1)).relu()
+
+
+class AMRF(nn.ModuleDict):
+    def __init__(self) -> None:
+        super().__init__({"merge": ConvBN(3 * 64, 256, (1, 1))})
+        for n, (plain, dilated) in enumerate(
+            [((1, 1), (3, 1)), ((3, 1), (3, 3)), ((7, 3), (3, 3))]
+        ):
+            self[f"plain{n + 1}"] = ConvBN(256, 64, plain)
+            self[f"dilated{n + 1}"] = ConvBN(64, 64, dilated, (n + 1, 1))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        branches = [self[f"dilated{n}"](self[f"plain{n}"](x).relu()) for n in (1, 2, 3)]
+        return (x + self["merge"](torch.cat(branches, dim=1))).relu()
+
+
+class TorchCAPNet(nn.Module):
+    """The paper's model on one of timm's HRNets; maps normalised NCHW images to the three heads."""
+
+    def __init__(self, backbone: str) -> None:
+        super().__init__()
+        self.backbone = timm.create_model(backbone, features_only=True, feature_location="")
+        self.neck = Neck(self.backbone.feature_info.channels()[1:])  # type: ignore[union-attr, operator]
+        self.amrf = AMRF()
+        self.centre, self.scale, self.offset = (nn.Conv2d(256, n, 1) for n in (1, 1, 2))
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        features = self.neck(self.backbone(images)[1:])
+        return self.centre(self.amrf(features)), self.scale(features), self.offset(features)
+
+    def load_flax(self, variables: dict[str, Any]) -> "TorchCAPNet":
+        """Takes all its weights from the variables of `capnet_jax.network.CAPNet`."""
+        arrays = traverse_util.flatten_dict(variables)
+        state = {_name(path): _layout(path, np.array(array)) for path, array in arrays.items()}
+        counters = {k: v for k, v in self.state_dict().items() if k.endswith("batches_tracked")}
+        self.load_state_dict(state | counters)
+        return self
+
+
+def detect(model: nn.Module, image: np.ndarray, device: str) -> tuple[np.ndarray, np.ndarray]:
+    """From an RGB uint8 image to boxes and scores, with the paper's settings."""
+    height, width, _ = image.shape
+    x = torch.from_numpy(image).to(device).permute(2, 0, 1)[None] / 255
+    x = torchvision.transforms.functional.normalize(x, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    x = nn.functional.pad(x, (0, -width % 32, 0, -height % 32))
+    maps = (output[0, :, : -(-height // 4), : -(-width // 4)].float() for output in model(x))
+    centre, scale, offset = maps
+
+    scores, best = centre.flatten().sigmoid().topk(min(1000, centre.numel()))
+    scores, best = scores[scores > 0.1], best[scores > 0.1]
+    rows, columns = best // centre.shape[2], best % centre.shape[2]
+    y, x = 4 * (torch.stack([rows, columns]) + 0.5 + offset[:, rows, columns])
+    h = 4 * scale[0, rows, columns].exp()
+    boxes = torchvision.ops.box_convert(torch.stack([x, y, 0.36 * h, h], 1), "cxcywh", "xyxy")
+    boxes = torchvision.ops.clip_boxes_to_image(boxes, (height, width))
+    kept = torchvision.ops.nms(boxes, scores, 0.5)
+    return boxes[kept].cpu().numpy(), scores[kept].cpu().numpy()
+
+
+def _name(path: tuple[str, ...]) -> str:
+    collection, top, *rest = path
+    if top == "backbone":
+        return f"backbone.{timm_name((collection, *rest), TIMM_NAMES)}"
+    name = re.sub(r"(kernel|scale)$", "weight", ".".join([top, *rest]))
+    return re.sub(r"(mean|var)$", r"running_\1", name).replace("spaced_conv", "conv")
+
+
+def _layout(path: tuple[str, ...], array: np.ndarray) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    if tensor.ndim == 4:
+        return tensor.permute((2, 3, 0, 1) if "upsample" in path[-2] else (3, 2, 0, 1))
+    return tensor.T if tensor.ndim == 2 else tensor

@@ -1,0 +1,110 @@
+"""HRNetV2 (Wang et al., TPAMI 2021): four streams, at strides 4 to 32, that trade features."""
+
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax
+
+from pedcore.layers import BasicBlock, Bottleneck, ConvBNFactory
+
+
+@dataclass(frozen=True)
+class HRNetSize:
+    """One member of the family.
+
+    Attributes:
+        width: channels of the finest stream; each further stream has twice as many.
+        imagenet: timm's pretrained weights on huggingface.co.
+        modules: how many `ExchangeModule`s stages 2, 3 and 4 have.
+        blocks: basic blocks for each stream of a module.
+    """
+
+    width: int
+    imagenet: str | None
+    stem_width: int = 64
+    bottlenecks: int = 4
+    bottleneck_width: int = 64
+    modules: tuple[int, int, int] = (1, 4, 3)
+    blocks: int = 4
+
+
+HRNET_SIZES = {
+    "hrnet_w40": HRNetSize(40, "timm/hrnet_w40.ms_in1k"),
+    "hrnet_w32": HRNetSize(32, "timm/hrnet_w32.ms_in1k"),
+    "hrnet_w18": HRNetSize(18, "timm/hrnet_w18.ms_aug_in1k"),
+    "hrnet_w18_small": HRNetSize(16, "timm/hrnet_w18_small.ms_in1k", 64, 1, 32, (1, 1, 1), 2),
+    "hrnet_tiny": HRNetSize(8, None, 16, 1, 8, (1, 1, 1), 1),
+}
+
+TIMM_NAMES = (
+    (r"stem(\d)", r"conv\1"),
+    (r"bottleneck(\d)/shortcut", r"layer1.\1.downsample.0"),
+    (r"bottleneck(\d)/(conv\d)", r"layer1.\1.\2"),
+    (r"start0", r"transition1.0.0"),
+    (r"start(\d)", r"transition\1.\1.0.0"),
+    (r"stage(\d)_(\d)/stream(\d)_(\d)/(conv\d)", r"stage\1.\2.branches.\3.\4.\5"),
+    (r"stage(\d)_(\d)/up(\d)to(\d)", r"stage\1.\2.fuse_layers.\4.\3.0"),
+    (r"stage(\d)_(\d)/down(\d)to(\d)_(\d)", r"stage\1.\2.fuse_layers.\4.\3.\5.0"),
+)
+
+
+class HRNet(nn.Module):
+    """Maps [B, H, W, 3], with sides that are multiples of 32, to four maps, finest first."""
+
+    size: HRNetSize
+    conv: ConvBNFactory
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> list[jax.Array]:
+        size, conv = self.size, self.conv
+        x = nn.relu(conv(size.stem_width, stride=2, name="stem1")(x))
+        x = nn.relu(conv(size.stem_width, stride=2, name="stem2")(x))
+        for index in range(size.bottlenecks):
+            x = Bottleneck(size.bottleneck_width, conv, name=f"bottleneck{index}")(x)
+
+        streams = [nn.relu(conv(size.width, name="start0")(x))]
+        for new, modules in enumerate(size.modules, start=1):
+            streams.append(nn.relu(conv(size.width << new, stride=2, name=f"start{new}")(x)))
+            for index in range(modules):
+                streams = ExchangeModule(size.blocks, conv, name=f"stage{new + 1}_{index}")(streams)
+            x = streams[-1]
+        return streams
+
+
+class ExchangeModule(nn.Module):
+    """Runs each stream through its blocks, then adds to it all the others, resized."""
+
+    blocks: int
+    conv: ConvBNFactory
+
+    @nn.compact
+    def __call__(self, streams: list[jax.Array]) -> list[jax.Array]:
+        streams = [self._deepen(x, index) for index, x in enumerate(streams)]
+        fused = []
+        for target, total in enumerate(streams):
+            for source, x in enumerate(streams):
+                if source > target:
+                    total += self._upsample(x, source, target, total.shape[-1])
+                elif source < target:
+                    total += self._downsample(x, source, target, total.shape[-1])
+            fused.append(nn.relu(total))
+        return fused
+
+    @nn.nowrap
+    def _deepen(self, x: jax.Array, stream: int) -> jax.Array:
+        for index in range(self.blocks):
+            x = BasicBlock(x.shape[-1], self.conv, name=f"stream{stream}_{index}")(x)
+        return x
+
+    @nn.nowrap
+    def _upsample(self, x: jax.Array, source: int, target: int, width: int) -> jax.Array:
+        x = self.conv(width, (1, 1), name=f"up{source}to{target}")(x)
+        factor = 2 ** (source - target)
+        return x.repeat(factor, axis=1).repeat(factor, axis=2)
+
+    @nn.nowrap
+    def _downsample(self, x: jax.Array, source: int, target: int, width: int) -> jax.Array:
+        name, last = f"down{source}to{target}", target - source - 1
+        for step in range(last):
+            x = nn.relu(self.conv(x.shape[-1], stride=2, name=f"{name}_{step}")(x))
+        return self.conv(width, stride=2, name=f"{name}_{last}")(x)

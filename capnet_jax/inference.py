@@ -1,0 +1,78 @@
+"""From images to detections, by the tuned path."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from capnet_jax import composed_neck
+from capnet_jax.canvases import LOOKAHEAD, Canvases, Size
+from capnet_jax.config import build_network
+from capnet_jax.decoding import Decoding, decode
+from capnet_jax.network import SIZE_MULTIPLE, CAPNet, Maps
+from pedcore.detections import Detections
+from pedcore.folding import Tree, fold_batch_norm, place_on_device
+from pedcore.images import rescale
+from pedcore.layers import normalise, zero_outside
+
+
+def tune(network: CAPNet, variables: Tree) -> Tree:
+    """Variables on which the network gives the same maps as on these, sooner."""
+    params = fold_batch_norm(variables)
+    if network.neck_norm == "sample":
+        params["neck"] = composed_neck.compose(params["neck"])
+    return {"params": place_on_device(params, network.dtype)}
+
+
+def predict_maps(network: CAPNet, variables: Tree, canvases: jax.Array, sizes: jax.Array) -> Maps:
+    """Runs uint8 images of `sizes` [B, 2], each in the top left corner of [B, H, W, 3]."""
+    canvas = jnp.array(canvases.shape[1:3])
+    images = zero_outside(normalise(canvases), sizes / canvas)
+    extent = (sizes + -sizes % SIZE_MULTIPLE) / canvas
+    return network.apply(variables, images, train=False, extent=extent)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def predict(
+    network: CAPNet, decoding: Decoding, variables: Tree, canvases: jax.Array, sizes: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`predict_maps` and `decode`, compiled once for each shape of canvas."""
+    return decode(predict_maps(network, variables, canvases, sizes), sizes, decoding)
+
+
+class Finder:
+    """Finds the people in a stream of RGB images of any sizes."""
+
+    def __init__(self, config: ConfigDict, variables: Tree) -> None:
+        self._network, self._decoding = build_network(config), Decoding(**config.decode)
+        self._variables = tune(self._network, variables)
+        self._test = config.test
+        self._canvases = Canvases()
+
+    def __call__(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        resized = map(self._resize, images)
+        while chunk := list(itertools.islice(resized, LOOKAHEAD)):
+            canvases = self._canvases.choose([image.shape[:2] for image, _ in chunk])
+            # Start them all before waiting for any: the device then never waits for Python.
+            started = [
+                (self._start(image, canvas), factors)
+                for (image, factors), canvas in zip(chunk, canvases, strict=True)
+            ]
+            for outputs, factors in started:
+                (boxes,), (scores,) = jax.device_get(outputs)
+                yield Detections(boxes[scores > 0] * factors, scores[scores > 0])
+
+    def _resize(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The image at the model's scale, and the factors that take a box back."""
+        resized = rescale(image, min(self._test.scale, self._test.max_side / max(image.shape[:2])))
+        return resized, np.tile(np.divide(image.shape[1::-1], resized.shape[1::-1]), 2)
+
+    def _start(self, image: np.ndarray, canvas: Size) -> tuple[jax.Array, jax.Array]:
+        height, width, _ = image.shape
+        padded = np.pad(image, ((0, canvas[0] - height), (0, canvas[1] - width), (0, 0)))
+        sizes = np.array([[height, width]], np.int32)
+        return predict(self._network, self._decoding, self._variables, padded[None], sizes)

@@ -1,0 +1,40 @@
+"""The weights that training starts from."""
+
+import logging
+
+from ml_collections import ConfigDict
+
+from capnet_jax.config import build_network
+from capnet_jax.hrnet import HRNET_SIZES, TIMM_NAMES
+from capnet_jax.network import CENTRE_BIAS
+from pedcore.errors import UserError
+from pedcore.folding import Tree
+from pedcore.initialisation import random_variables
+from pedcore.pretrained import import_timm
+
+
+def untrained_variables(config: ConfigDict) -> Tree:
+    """Random weights, drawn as the modules' initialisers would draw them."""
+    variables = random_variables(build_network(config), config.seed)
+    variables["params"]["centre"]["bias"][:] = CENTRE_BIAS
+    for name, layer in variables["params"]["neck"].items():
+        if name.startswith("lfa"):
+            layer["conv"]["kernel"][:] = 0
+    return variables
+
+
+def initial_variables(config: ConfigDict) -> Tree:
+    """Random weights, with the backbone's replaced as `config.model.pretrained` says."""
+    variables, source = untrained_variables(config), config.model.pretrained
+    if source == "imagenet":
+        source = HRNET_SIZES[config.model.backbone].imagenet
+    if source is None:
+        raise UserError(
+            f"{config.model.backbone} has no ImageNet weights; set config.model.pretrained to ''"
+        )
+    if source:
+        logging.getLogger("pedjax").info("Backbone weights: %s", source)
+        backbone = {name: tree["backbone"] for name, tree in variables.items()}
+        for name, tree in import_timm(backbone, source, TIMM_NAMES).items():
+            variables[name]["backbone"] = tree
+    return variables

@@ -1,0 +1,86 @@
+"""What the heads should predict for a batch of labelled images (after CSP, Liu et al., 2019)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from capnet_jax.network import STRIDE
+from pedcore.boxes import heights, widths
+
+_SCALE_RADIUS = 2  # The scale is taught on the 5x5 cells around a centre.
+
+
+class Targets(NamedTuple):
+    """Maps of [B, H, W] cells.
+
+    Attributes:
+        positive: true in the cell of each pedestrian's centre.
+        valid: false in ignore regions, unless a pedestrian covers them.
+        closeness: a Gaussian over each pedestrian, which softens the penalty near its centre.
+        scale, has_scale: the logarithm of the height in cells, and where it is taught.
+        offset: [B, H, W, 2], (y, x) from a positive cell's middle to the centre.
+    """
+
+    positive: jax.Array
+    valid: jax.Array
+    closeness: jax.Array
+    scale: jax.Array
+    has_scale: jax.Array
+    offset: jax.Array
+
+
+def make_targets(boxes: jax.Array, ignore_boxes: jax.Array, shape: tuple[int, int]) -> Targets:
+    """The targets on maps of `shape` cells.
+
+    `boxes` is [B, N, 4] and `ignore_boxes` [B, M, 4], in pixels. Empty boxes are padding, and so
+    is a pedestrian whose centre is off the map. Where two boxes claim a cell, the later one wins.
+    """
+    per_image = jax.vmap(_image_targets, in_axes=(0, 0, None))
+    return per_image(boxes / STRIDE, ignore_boxes / STRIDE, shape)
+
+
+def _image_targets(boxes: jax.Array, ignore_boxes: jax.Array, shape: tuple[int, int]) -> Targets:
+    # A box's share of any map is a product of a row factor and a column factor: [N, H, W].
+    cells = jnp.arange(shape[0])[:, None], jnp.arange(shape[1])[None, :]
+
+    def spans(of: jax.Array) -> list[tuple[jax.Array, jax.Array, jax.Array]]:
+        x1, y1, x2, y2 = of.T[:, :, None, None]
+        return [(cells[0], y1, y2), (cells[1], x1, x2)]
+
+    centres = jnp.stack([boxes[:, 1] + boxes[:, 3], boxes[:, 0] + boxes[:, 2]], axis=-1) / 2
+    on_map = ((centres >= 0) & (centres < jnp.array(shape))).all(axis=-1)
+    real = (_has_area(boxes) & on_map)[:, None, None]
+
+    def owner(radius: int) -> jax.Array:
+        """The last pedestrian whose centre cell is within `radius` of each cell, or -1."""
+        rows, columns = (abs(at - (low + high) // 2) <= radius for at, low, high in spans(boxes))
+        return jnp.where(real & rows & columns, jnp.arange(len(boxes))[:, None, None], -1).max(0)
+
+    rows, columns = (_gaussian(*span) for span in spans(boxes))
+    closeness = jnp.where(real, rows * columns, 0).max(axis=0)
+    rows, columns = ((at + 1 > low) & (at < high) for at, low, high in spans(ignore_boxes))
+    ignored = (_has_area(ignore_boxes)[:, None, None] & rows & columns).any(axis=0)
+
+    centre_owner, scale_owner = owner(0), owner(_SCALE_RADIUS)
+    positive, has_scale = centre_owner >= 0, scale_owner >= 0
+    return Targets(
+        positive=positive,
+        valid=~ignored | (closeness > 0) | positive,
+        closeness=closeness,
+        scale=jnp.log(jnp.where(has_scale, heights(boxes)[scale_owner], 1)),
+        has_scale=has_scale,
+        offset=jnp.where(positive[..., None], centres[centre_owner] % 1 - 0.5, 0),
+    )
+
+
+def _has_area(boxes: jax.Array) -> jax.Array:
+    return (widths(boxes) > 0) & (heights(boxes) > 0)
+
+
+def _gaussian(cells: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    """Over the cells wholly between `low` and `high`, with OpenCV's sigma for that many; else 0."""
+    index, count = cells - jnp.ceil(low), jnp.floor(high) - jnp.ceil(low)
+    sigma = 0.3 * ((count - 1) / 2 - 1) + 0.8
+    bell = jnp.exp(-((index - count // 2) ** 2) / (2 * sigma**2))
+    return jnp.where((index >= 0) & (index < count), bell, 0)

@@ -1,0 +1,39 @@
+"""Transposed convolution as one matrix product, many times faster on a CPU than XLA's own."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def transposed_conv(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Turns each cell into a tile, and lays the tiles out `stride` apart.
+
+    Args:
+        x: [B, H, W, C].
+        kernel: [C, k, k, D]. With k = stride the tiles abut; with k = stride + 2 each has a rim of
+            one cell that is added to its neighbours.
+        stride: the factor by which the map grows.
+
+    Returns:
+        [B, H * stride, W * stride, D].
+    """
+    batch, height, width, _ = x.shape
+    tiles = jnp.tensordot(x, kernel.astype(x.dtype), axes=1)  # [B, H, W, k, k, D]
+    if kernel.shape[1] > stride:
+        tiles = _add_rims(_add_rims(tiles, map_axis=2, tile_axis=4), map_axis=1, tile_axis=3)
+    return tiles.swapaxes(2, 3).reshape(batch, height * stride, width * stride, -1)
+
+
+def _add_rims(tiles: jax.Array, map_axis: int, tile_axis: int) -> jax.Array:
+    """Along one axis, cuts off each tile's two rims and adds them to its neighbours."""
+    size = tiles.shape[tile_axis]
+
+    def part(start: int, stop: int, shift: int = 0) -> jax.Array:
+        padding = [(0, 0, 0)] * tiles.ndim
+        padding[map_axis] = (shift, -shift, 0)
+        cut = lax.slice_in_dim(tiles, start, stop, axis=tile_axis)
+        return lax.pad(cut, jnp.zeros((), tiles.dtype), padding)
+
+    first = part(1, 2) + part(size - 1, size, shift=1)
+    last = part(size - 2, size - 1) + part(0, 1, shift=-1)
+    return jnp.concatenate([first, part(2, size - 2), last], axis=tile_axis)

@@ -1,0 +1,19 @@
+"""The paper's CAPNet-W40 on Caltech.
+
+pedjax train --config=capnet_caltech --config.data.root=CALTECH --workdir=runs/caltech
+"""
+
+from ml_collections import ConfigDict
+
+from capnet_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.eval_split = "test"
+    config.data.balanced = True
+    config.crop.size = (352, 448)
+    config.train.steps = 10_000
+    config.train.batch_size = 128
+    config.decode.min_score = 0.01  # As in CSP; at 0.1 the curve can end short of 1 FPPI.
+    return config

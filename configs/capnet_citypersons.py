@@ -1,0 +1,15 @@
+"""The paper's CAPNet-W40 on CityPersons.
+
+pedjax train --config=capnet_citypersons --config.data.root=CITYSCAPES --workdir=runs/citypersons
+"""
+
+from ml_collections import ConfigDict
+
+from capnet_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.eval_split = "val"
+    config.crop.min_height = 50.0
+    return config

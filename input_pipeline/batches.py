@@ -1,0 +1,78 @@
+"""Endless training batches. Each depends on the seed and its step alone, so resuming is exact."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import grain
+import numpy as np
+
+from input_pipeline.augmentation import Cropping, random_crop
+from input_pipeline.example import Example
+
+Item = TypeVar("Item")
+Batch = dict[str, np.ndarray]
+
+
+def random_batches(
+    shares: Sequence[tuple[Sequence[Item], int]],
+    make_sample: Callable[[Item, np.random.Generator], Batch],
+    seed: int,
+    start: int,
+) -> Iterable[Batch]:
+    """The batches from step `start` on, made ahead on other threads.
+
+    Args:
+        shares: pools of items, each with the number that it gives to every batch. A pool is
+            shuffled anew each time it has been used up.
+        make_sample: turns an item into arrays of fixed shapes.
+    """
+    pools: list[tuple[Any, int]] = [
+        (grain.MapDataset.source(items).shuffle(seed + index).repeat(), count)
+        for index, (items, count) in enumerate(shares)
+    ]
+    steps = grain.MapDataset.range(start, sys.maxsize // 2**20)
+
+    def make_batch(step: int) -> Batch:
+        items = [pool[step * count + i] for pool, count in pools for i in range(count)]
+        samples = [
+            make_sample(item, np.random.default_rng([seed, step, slot]))
+            for slot, item in enumerate(items)
+        ]
+        return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+
+    threads = min(os.cpu_count() or 1, 16)
+    return steps.map(make_batch).to_iter_dataset(grain.ReadOptions(threads, threads))
+
+
+def crop_batches(
+    examples: Sequence[Example],
+    cropping: Cropping,
+    batch_size: int,
+    balanced: bool,
+    seed: int,
+    start: int,
+) -> Iterable[Batch]:
+    """Batches of augmented "images" (uint8), with "boxes" and "ignore_boxes" padded by zeros.
+
+    If `balanced`, half of each batch comes from images with pedestrians and half from the others.
+    """
+    shares = [(examples, batch_size)]
+    busy, empty = ([e for e in examples if bool(len(e.boxes)) is kind] for kind in (True, False))
+    if balanced and busy and empty:
+        shares = [(busy, batch_size - batch_size // 2), (empty, batch_size // 2)]
+    # Room for the largest crowd, any of whom may turn into an ignore region.
+    room = max(1, *(len(e.boxes) + len(e.ignore_boxes) for e in examples))
+    return random_batches(shares, functools.partial(_padded_crop, cropping, room), seed, start)
+
+
+def _padded_crop(
+    cropping: Cropping, room: int, example: Example, random: np.random.Generator
+) -> Batch:
+    def padded(boxes: np.ndarray) -> np.ndarray:
+        return np.concatenate([boxes, np.zeros((room - len(boxes), 4))], dtype=np.float32)
+
+    image, boxes, ignore_boxes = random_crop(example, cropping, random)
+    return {"images": image, "boxes": padded(boxes), "ignore_boxes": padded(ignore_boxes)}

@@ -1,0 +1,65 @@
+"""What JAX runs on here, in which precision, and where compiled programs are kept."""
+
+import collections
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import platformdirs
+
+from pedcore.errors import UserError
+
+DTYPES = ("auto", "float32", "bfloat16")
+
+_CACHE_BYTES = 2 << 30
+_GOOGLE_PCI_VENDOR = 0x1AE0
+_TPU_PCI_DEVICES = {0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76, 0x7C, 0x83}
+
+
+def describe_devices() -> str:
+    """For instance "4 x NVIDIA H100 80GB HBM3 (JAX 0.10.2)"."""
+    counts = collections.Counter(device.device_kind for device in jax.devices())
+    kinds = ", ".join(f"{count} x {kind}" for kind, count in counts.items())
+    return f"{kinds} (JAX {jax.__version__})"
+
+
+def require_usable_accelerator(system_root: Path = Path("/")) -> None:
+    """Refuses to go on with the CPU beside an idle accelerator, unless the CPU was asked for."""
+    try:
+        if jax.default_backend() != "cpu" or jax.config.jax_platforms == "cpu":
+            return
+    except RuntimeError as error:
+        raise UserError(f"JAX cannot start: {error}") from None
+    if found := _accelerator_present(system_root):
+        kind, extra = found
+        raise UserError(
+            f"this machine has {kind} that JAX cannot use. In pedjax's folder, run: "
+            f'pip install ".[{extra}]"\nTo train on the CPU all the same, set JAX_PLATFORMS=cpu.'
+        )
+
+
+def _accelerator_present(root: Path) -> tuple[str, str] | None:
+    """What the hardware is, and the extra that brings JAX's build for it."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not hidden and any(root.glob("dev/nvidia[0-9]*")):
+        return "an NVIDIA GPU", "cuda"
+    for card in root.glob("sys/bus/pci/devices/*"):
+        vendor, device = (int((card / name).read_text(), 16) for name in ("vendor", "device"))
+        if vendor == _GOOGLE_PCI_VENDOR and device in _TPU_PCI_DEVICES:
+            return "a TPU", "tpu"
+    return None
+
+
+def compute_dtype(name: str) -> jnp.dtype:
+    """ "auto" is bfloat16 on an accelerator. XLA's CPU convolutions gain nothing from it."""
+    if name == "auto":
+        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(name)
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("pedjax"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)

@@ -1,0 +1,144 @@
+"""The convolutions and residual blocks that the backbones are made of.
+
+The layers run on the variables of training, or on what `pedcore.folding` makes of them for
+inference; they tell which by the parameters that they are given.
+"""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from pedcore import winograd
+
+BATCH_NORM_EPSILON = 1e-5
+GLOROT = nn.initializers.glorot_normal()
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+# A `ConvBN` with `train`, and perhaps `extent`, already given.
+ConvBNFactory = Callable[..., "ConvBN"]
+
+
+def normalise(images: jax.Array) -> jax.Array:
+    """RGB from 0 to 255, as ImageNet weights expect it, in float32."""
+    return (images / 255 - jnp.array(IMAGENET_MEAN)) / jnp.array(IMAGENET_STD)
+
+
+def inside(shape: tuple[int, ...], extent: jax.Array | None) -> jax.Array:
+    """Which cells of a [B, H, W, ...] map hold the image and not the canvas: [B, H, W, 1].
+
+    `extent` is [B, 2], the share of the canvas's height and width that each image takes up,
+    from the top left corner. None means all of it.
+    """
+    batch, height, width = shape[:3]
+    if extent is None:
+        return jnp.ones((batch, height, width, 1), bool)
+    rows = jnp.arange(height) + 0.5 < extent[:, :1] * height
+    columns = jnp.arange(width) + 0.5 < extent[:, 1:] * width
+    return rows[:, :, None, None] & columns[:, None, :, None]
+
+
+def zero_outside(x: jax.Array, extent: jax.Array | None) -> jax.Array:
+    """Blanks the canvas, so that the next convolution finds zero padding at the image's edge."""
+    return x if extent is None else jnp.where(inside(x.shape, extent), x, 0)
+
+
+class Conv(nn.Module):
+    """A convolution in the input's precision, padded evenly as in PyTorch (unlike "SAME")."""
+
+    features: int
+    kernel_size: tuple[int, int] = (3, 3)
+    stride: int = 1
+    dilation: tuple[int, int] = (1, 1)
+    use_bias: bool = True
+    kernel_init: nn.initializers.Initializer = GLOROT
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.has_variable("params", "winograd"):
+            y = winograd.convolve(x, self.get_variable("params", "winograd"), self.kernel_size)
+        else:
+            shape = (*self.kernel_size, x.shape[-1], self.features)
+            y = self._convolve(x, self.param("kernel", self.kernel_init, shape).astype(x.dtype))
+        if self.use_bias:
+            y += self.param("bias", self.bias_init, (self.features,)).astype(x.dtype)
+        return y
+
+    def _convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        if self.kernel_size == (1, 1) and self.stride == 1:
+            return x @ kernel[0, 0]
+        reach = [(k // 2) * d for k, d in zip(self.kernel_size, self.dilation, strict=True)]
+        return lax.conv_general_dilated(
+            x,
+            kernel,
+            window_strides=(self.stride, self.stride),
+            padding=[(r, r) for r in reach],
+            rhs_dilation=self.dilation,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+
+
+class ConvBN(nn.Module):
+    """A convolution and BatchNorm. `extent` is as for `inside`."""
+
+    features: int
+    kernel_size: tuple[int, int] = (3, 3)
+    stride: int = 1
+    dilation: tuple[int, int] = (1, 1)
+    train: bool = False
+    extent: jax.Array | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        folded = not (self.is_initializing() or self.has_variable("params", "norm"))
+        # Weights do not show a stride or a dilation, so the name does: see `pedcore.folding`.
+        name = "conv" if (self.stride, *self.dilation) == (1, 1, 1) else "spaced_conv"
+        x = Conv(self.features, self.kernel_size, self.stride, self.dilation, folded, name=name)(x)
+        if not folded:
+            x = nn.BatchNorm(
+                use_running_average=not self.train,
+                momentum=0.9,
+                epsilon=BATCH_NORM_EPSILON,
+                dtype=x.dtype,
+                name="norm",
+            )(x)
+        return zero_outside(x, self.extent)
+
+
+class BasicBlock(nn.Module):
+    """Two 3x3 convolutions and a shortcut (He et al., 2016)."""
+
+    width: int
+    conv: ConvBNFactory
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = nn.relu(self.conv(self.width, stride=self.stride, name="conv1")(x))
+        y = self.conv(self.width, name="conv2")(y)
+        return nn.relu(y + _shortcut(x, y, self.conv, self.stride))
+
+
+class Bottleneck(nn.Module):
+    """A 3x3 convolution of `width` channels between two 1x1s; the output is four times as wide."""
+
+    width: int
+    conv: ConvBNFactory
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = nn.relu(self.conv(self.width, (1, 1), name="conv1")(x))
+        y = nn.relu(self.conv(self.width, stride=self.stride, name="conv2")(y))
+        y = self.conv(4 * self.width, (1, 1), name="conv3")(y)
+        return nn.relu(y + _shortcut(x, y, self.conv, self.stride))
+
+
+def _shortcut(x: jax.Array, y: jax.Array, conv: ConvBNFactory, stride: int) -> jax.Array:
+    if stride == 1 and x.shape == y.shape:
+        return x
+    return conv(y.shape[-1], (1, 1), stride, name="shortcut")(x)

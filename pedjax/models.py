@@ -1,0 +1,85 @@
+"""What MODEL means in the commands: a run's folder or an exported file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from input_pipeline.street_scenes import STREET_SCENES
+from pedcore.config import flatten
+from pedcore.errors import UserError
+from pedcore.folding import Tree
+from pedcore.model_file import read_model, write_model
+from pedcore.runs import read_run_config
+from pedjax.config import config_from, load_config
+from pedjax.detector import Detector
+from pedjax.methods import method_named
+
+MODEL_HELP = "a run's folder or an exported .safetensors file"
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A model's config and weights, before they are readied for a device."""
+
+    name: str
+    config: ConfigDict
+    weights: Tree
+    step: int | None = None
+
+    def detector(self) -> Detector:
+        return Detector(self.config, self.weights, self.name)
+
+    def export(self, path: Path) -> None:
+        """Writes a .safetensors file, without the paths of the machine that trained the model."""
+        settings = flatten(self.config)
+        if settings["data.root"] != STREET_SCENES:
+            settings["data.root"] = ""
+        for key, value in settings.items():
+            if isinstance(value, str) and (Path(value).is_absolute() or Path(value).is_file()):
+                settings[key] = Path(value).name
+        write_model(path, settings, self.weights)
+
+
+def open_model(model: str | os.PathLike[str], step: int | None = None) -> StoredModel:
+    """Reads a model. Of a run, that is the averaged weights at `step`, by default the newest."""
+    path = Path(model)
+    if step is None and path.is_file():
+        settings, weights = read_model(path)
+        return StoredModel(str(model), config_from(settings), weights)
+    steps = run_steps(path)
+    step = steps[-1] if step is None else step
+    if step not in steps:
+        raise UserError(f"{path} has no checkpoint at step {step}; it has {str(steps)[1:-1]}")
+    config = config_from(read_run_config(path))
+    return StoredModel(
+        f"{model}@{step}", config, method_named(config.method).run_weights(path, step), step
+    )
+
+
+def run_steps(workdir: Path) -> list[int]:
+    """The steps of a run's checkpoints, rising; there is at least one."""
+    if workdir.is_file():
+        raise UserError(f"{workdir} is a single model; only a run's folder has steps")
+    if not workdir.exists():
+        raise UserError(f"there is no model at {workdir}; give {MODEL_HELP}")
+    steps = method_named(read_run_config(workdir).get("method")).run_steps(workdir)
+    if not steps:
+        raise UserError(f"the run in {workdir} has no checkpoint yet")
+    return steps
+
+
+def load(model: str | os.PathLike[str], step: int | None = None) -> Detector:
+    """A trained detector, from a run's folder (at `step`, or the newest) or an exported file."""
+    return open_model(model, step).detector()
+
+
+def create(preset: str | os.PathLike[str]) -> Detector:
+    """An untrained CAPNet, for timing and tests, from a preset or a config file. No download."""
+    from capnet_jax.initial_weights import untrained_variables
+
+    config = load_config(preset)
+    if config.method != "capnet":
+        raise UserError(f"{preset} is not a CAPNet config; only CAPNet runs untrained")
+    return Detector(config, untrained_variables(config), f"untrained {preset}")
