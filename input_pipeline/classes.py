@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from input_pipeline.example import Example, Split
+from input_pipeline.example import Example
 from input_pipeline.records import Box, Part, Record
 from input_pipeline.text import shorten
 from pedcore.boxes import from_xywh
@@ -15,7 +15,10 @@ from pedcore.images import decode_image
 from pedcore.labels import LABEL, Role
 
 CLASSES = ("person", "pedestrian")
-IGNORE_CLASSES = ("ignore", "crowd", "people", "person?", "rider")
+IGNORE_CLASSES = (
+    *("ignore", "crowd", "people", "person?", "rider"),
+    *("person on vehicle", "static person", "distractor", "reflection"),  # MOTChallenge's
+)
 
 # The benchmarks' own reading of their labels, which no choice of classes changes.
 _OFFICIAL_ROLES = {
@@ -28,16 +31,10 @@ _OFFICIAL_ROLES = {
 _CITYPERSONS_MIN_HEIGHT, _CITYPERSONS_ROWS = 50, 1024
 
 
-def make_split(
-    part: Part,
-    *,
-    name: str,
-    protocol: str,
-    classes: Collection[str],
-    ignore_classes: Collection[str],
-    place: str,
-) -> Split:
-    """The examples of a part. `place` is for error messages.
+def make_examples(
+    part: Part, classes: Collection[str], ignore_classes: Collection[str], place: str
+) -> tuple[list[Example], tuple[int, ...]]:
+    """A part's examples, and the COCO category ids of its pedestrians. `place` is for messages.
 
     In a user's labels, boxes of other classes are background. In a benchmark's they are ignore
     regions, and `classes` says what to train on but not what to score.
@@ -82,7 +79,7 @@ def make_split(
             )
         )
     category_ids = tuple(key for key, label in part.categories.items() if _fold(label) in wanted)
-    return Split(name, examples, protocol, category_ids or (1,))
+    return examples, category_ids or (1,)
 
 
 def _to_labels(boxes: Sequence[Box]) -> np.ndarray:

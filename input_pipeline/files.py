@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 from pedcore.errors import UserError
 from pedcore.images import IMAGE_SUFFIXES
@@ -19,7 +20,10 @@ File = Path | zipfile.Path
 MAX_FILES = 3_000_000
 MAX_FILE_BYTES = 2 << 30
 
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?![a-z])")
+_SPLIT = r"(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
+_SPLIT_WORD = re.compile(rf"(?<![a-z]){_SPLIT}(?![a-z])")
+_KIND = r"(?:images?|imgs?|labels?|annotations?|set)"
+_SPLIT_FOLDER = re.compile(rf"(?:{_KIND}[-_ ])?{_SPLIT}(?:[-_ ]{_KIND}|[-_]?\d+)?")
 # Labels in a folder with such a name have their images one level up.
 _LABEL_FOLDER = re.compile(r"anno.*|labels?|gt|gtbbox.*|set\d\d|train|val|test", re.IGNORECASE)
 
@@ -44,6 +48,10 @@ class Source:
             self.files += [member for file in zips for member in list_files(Path(str(file)))]
             del self._by_suffix
 
+    def with_neighbours(self) -> "Source":
+        """For one file, the folder that it is in."""
+        return Source(self._root.parent) if self.is_one_file else self
+
     @property
     def is_one_file(self) -> bool:
         return self.files == [self._root]
@@ -55,30 +63,36 @@ class Source:
         """The names from the user's path, which is the first, down to the file."""
         return PurePosixPath(posix(file)).parts[len(self._root.parts) - 1 :]
 
+    def relative(self, file: File) -> str:
+        return "/".join(self.parts(file)[1:]) or file.name
+
     def split_of(self, file: File) -> str | None:
-        """The split that a file's name or its folders speak of; the innermost decides."""
-        return next(filter(None, map(split_named, reversed(self.parts(file)))), None)
+        """The split after which one of a file's folders is named, as `train` or `val2017` are."""
+        folders = [name for name in self.parts(file)[:-1] if _SPLIT_FOLDER.fullmatch(name.lower())]
+        return split_named(folders[-1]) if folders else None
 
     def find(self, name: str, near: File) -> File | None:
-        """The image or video that the label file `near` calls `name`, whatever its suffix."""
-        wanted = PurePosixPath(name.replace("\\", "/"))
-        stem, folder = media_stem(wanted.name), wanted.parent.name.lower()
-        by_folder, by_stem, folders = self._media
+        """The image that the label file `near` calls `name`, in any suffix and letter case."""
+        *folders, base = path_parts(name)
+        by_name, known_folders = self._media
         # A folder that does not exist here was the labeller's own, and says nothing.
-        found = by_folder.get((folder, stem), []) if folder in folders else by_stem.get(stem, [])
-        split = self.split_of(near)
-        around = set(PurePosixPath(posix(near)).parts) | set(wanted.parts)
+        folders = list(takewhile(known_folders.__contains__, reversed(folders)))
+        found = by_name.get((folders[0] if folders else "", media_stem(base)), [])
+        found = [file for file in found if set(folders).issubset(path_parts(file))]
+        if len(found) < 2:
+            return found[0] if found else None
 
-        def fit(file: File) -> tuple[bool, int]:
-            parts = PurePosixPath(posix(file)).parts
-            return file.name == wanted.name, len(around.intersection(parts[:-1]))
+        split, around = self.split_of(near) or split_named(near.name), set(path_parts(near))
 
-        if len(found) > 1 and split:  # Splits often number their images alike.
-            found = [file for file in found if self.split_of(file) in (split, None)] or found
-        found = sorted(found, key=fit, reverse=True)
-        if len(found) > 1 and fit(found[0]) == fit(found[1]):
-            raise UserError(f"{near}: {name} could be {found[0]} or {found[1]}; remove one")
-        return found[0] if found else None
+        def fit(file: File) -> tuple[bool, bool, int]:
+            *parents, own_name = path_parts(file)
+            in_split = self.split_of(file) in (split, None)  # Splits often number images alike.
+            return in_split, own_name == base, len(around.intersection(parents))
+
+        best, second, *_ = sorted(found, key=fit, reverse=True)
+        if fit(best) == fit(second):
+            raise UserError(f"{near}: {name} could be {best} or {second}; remove or rename one")
+        return best
 
     @cached_property
     def media_files(self) -> list[File]:
@@ -99,12 +113,15 @@ class Source:
         return files
 
     @cached_property
-    def _media(self) -> tuple[dict[tuple[str, str], list[File]], dict[str, list[File]], set[str]]:
-        by_folder, by_stem = defaultdict(list), defaultdict(list)
+    def _media(self) -> tuple[dict[tuple[str, str], list[File]], set[str]]:
+        """The images by (folder or "", stem), and the names of all folders above them."""
+        by_name, all_folders = defaultdict(list), set()
         for file in self.media_files:
-            by_folder[file.parent.name.lower(), media_stem(file.name)].append(file)
-            by_stem[media_stem(file.name)].append(file)
-        return by_folder, by_stem, {folder for folder, _ in by_folder}
+            *folders, name = path_parts(file)
+            by_name["", media_stem(name)].append(file)
+            by_name[folders[-1], media_stem(name)].append(file)
+            all_folders.update(folders)
+        return by_name, all_folders
 
 
 def list_files(path: Path) -> list[File]:
@@ -122,29 +139,40 @@ def list_files(path: Path) -> list[File]:
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    count, seen = 0, set()
+    count = 0
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        parent = Path(folder)
-        seen.add(parent.resolve())
+        here = Path(folder)
         subfolders[:] = [
-            name
-            for name in sorted(subfolders)
-            if not _is_clutter(name) and (parent / name).resolve() not in seen
+            name for name in sorted(subfolders) if not _is_clutter(name) and not _loops(here / name)
         ]
         count += len(names)
         if count > MAX_FILES:
             raise UserError(
                 f"{root}: more than {MAX_FILES:,} files; name the data set's own folder"
             )
-        yield from (parent / name for name in sorted(names) if not _is_clutter(name))
+        yield from (here / name for name in sorted(names) if not _is_clutter(name))
+
+
+def _loops(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.parents))
 
 
 def _is_clutter(name: str) -> bool:
     return (name.startswith(".") and name != ".") or name == "__MACOSX"
 
 
+def parent(file: File) -> File:
+    return cast(File, file.parent)  # The stubs of `zipfile` promise less.
+
+
 def posix(file: File) -> str:
     return str(file).replace(os.sep, "/")
+
+
+def path_parts(path: File | str) -> list[str]:
+    """The names along a path of any platform, in lower case."""
+    parts = str(path).lower().replace("\\", "/").split("/")
+    return [part for part in parts if part not in ("", ".", "..")] or [""]
 
 
 def media_stem(name: str) -> str:
@@ -174,11 +202,13 @@ def open_binary(file: File) -> Iterator[IO[bytes]]:
 
 def read_bytes(file: File) -> bytes:
     with open_binary(file) as stream:
-        is_packed = isinstance(file, zipfile.Path)
-        size = file.root.getinfo(file.at).file_size if is_packed else file.stat().st_size  # type: ignore[union-attr]
-        if size > MAX_FILE_BYTES:
+        if file_size(file) > MAX_FILE_BYTES:
             raise UserError(f"{file}: larger than {MAX_FILE_BYTES >> 30} GiB; split it up")
         return stream.read()
+
+
+def file_size(file: File) -> int:
+    return file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
 
 
 def read_start(file: File, count: int = 4096) -> bytes:

@@ -1,15 +1,20 @@
 """Labels as a file states them, before classes are chosen: what every reader returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from input_pipeline.files import File, Source, read_bytes
+from input_pipeline.files import File, Source, path_parts, read_bytes
 from pedcore.errors import UserError
 
 Xywh = tuple[float, ...]
 NO_BOX = (0.0, 0.0, 0.0, 0.0)
+
+# The key in `Parts` for test images whose labels are kept private.
+UNLABELLED = "unlabelled test"
 
 # These three differ in name alone, and ask nothing of the labels but boxes.
 EVERY_FRAME_PROTOCOLS = ("inria", "tud-brussels", "eth")
@@ -48,11 +53,13 @@ class Part:
         records: its images, in the order in which they are scored.
         protocols: those that can score it, the usual one first.
         categories: the class name of each COCO category id.
+        problems: a message for each file that could not be read, and whose images are lacking.
     """
 
     records: Sequence[Record]
     protocols: Sequence[str]
     categories: Mapping[int, str] = field(default_factory=dict)
+    problems: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,33 @@ class Options:
 
 
 # A reader's answer: how to read each split it sees, or nothing if the format is not its own.
-Parts = dict[str, Callable[[Options], Part]]
+Parts = dict[str, Callable[[], Part]]
+
+
+def parts_by_split(
+    files: Iterable[File],
+    split_of: Callable[[File], str | None],
+    read: Callable[[list[File]], Part],
+) -> Parts:
+    """Sorts files into splits, each to be read by `read`. Files of no split make up "all"."""
+    by_split = defaultdict(list)
+    for file in files:
+        by_split[split_of(file) or "all"].append(file)
+    return {split: partial(read, members) for split, members in by_split.items()}
+
+
+def read_each(
+    files: Iterable[File], read: Callable[[File], Iterable[Record]], protocols: Sequence[str]
+) -> Part:
+    """A part from many label files. It reads on past a bad one, so that a check can list all."""
+    records: list[Record] = []
+    problems = []
+    for file in files:
+        try:
+            records += read(file)
+        except UserError as error:
+            problems.append(str(error))
+    return Part(records, protocols, problems=problems)
 
 
 def image_reader(source: Source, name: str, near: File) -> Callable[[], bytes]:
@@ -77,6 +110,15 @@ def find_image(source: Source, name: str, near: File) -> File:
     if file is None:
         raise UserError(f"{near}: its image {name} is missing; put it under {source.path}")
     return file
+
+
+def unlabelled_records(source: Source, *folders: str) -> list[Record]:
+    """The images in a folder of frames without people, which is given by its last names."""
+    return [
+        Record(f"{folders[-1]}/{file.name}", partial(read_bytes, file), [])
+        for file in source.media_files
+        if tuple(path_parts(file)[-1 - len(folders) : -1]) == folders
+    ]
 
 
 def from_corners(corners: Sequence[float]) -> Xywh:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from input_pipeline.files import File, read_bytes
@@ -60,6 +61,19 @@ def to_numbers(values: Iterable[Any], count: int, place: str) -> tuple[float, ..
     if not sum(map(abs, numbers)) < MAX_COORDINATE:
         raise UserError(f"{place}: NaN, infinite or huge value in {shorten(values)}; correct it")
     return numbers
+
+
+@contextmanager
+def expecting(what: str, place: object) -> Iterator[None]:
+    """Blames the file, not the program, where its structure is not that of `what`."""
+    try:
+        yield
+    except UserError:
+        raise
+    except KeyError as error:
+        raise UserError(f"{place}: {error} is missing, which {what} must have; add it") from None
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise UserError(f"{place}: not laid out as {what} ({error}); check the file") from None
 
 
 def shorten(value: Any, length: int = 80) -> str:

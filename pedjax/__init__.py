@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pedjax.config import load_config
     from pedjax.detector import Detector
     from pedjax.models import create, load
+    from pedjax.scores import score
     from pedjax.training import train_and_evaluate
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "create",
     "load",
     "load_config",
+    "score",
     "train_and_evaluate",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "create": "pedjax.models",
     "load": "pedjax.models",
     "load_config": "pedjax.config",
+    "score": "pedjax.scores",
     "train_and_evaluate": "pedjax.training",
 }
 

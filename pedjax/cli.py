@@ -15,6 +15,7 @@ COMMANDS = {
     "score": "give the official miss rates of detections in files",
     "detect": "find the people in images",
     "export": "write a model to one file",
+    "data": "check a data set, or write it as TFDS shards",
 }
 
 

@@ -1,10 +1,10 @@
 """INRIA Person: `{Train,Test}/{pos,neg,annotations}`, with one PASCAL 1.00 text file per image."""
 
 import re
-from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
-from input_pipeline.files import File, Source, read_bytes, read_start
+from input_pipeline.files import File, Source, parent, read_start
 from input_pipeline.records import (
     EVERY_FRAME_PROTOCOLS,
     Box,
@@ -14,6 +14,9 @@ from input_pipeline.records import (
     Record,
     from_corners,
     image_reader,
+    parts_by_split,
+    read_each,
+    unlabelled_records,
 )
 from input_pipeline.text import numbered_lines, to_numbers
 from pedcore.errors import UserError
@@ -21,27 +24,21 @@ from pedcore.errors import UserError
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
-def find_parts(source: Source) -> Parts:
+def find_parts(source: Source, options: Options) -> Parts:
     texts = source.with_suffix(".txt")
-    files = [file for file in texts if file.parent.name.lower().startswith("annotation")]
+    files = [file for file in texts if parent(file).name.lower().startswith("annotation")]
     if not any(b"pascal annotation" in read_start(file).lower() for file in files[:5]):
         return {}
-    by_split = defaultdict(list)
-    for file in files:
-        by_split[source.split_of(file) or "all"].append(file)
-    return {split: partial(_read, source, split, files) for split, files in by_split.items()}
-
-
-def _read(source: Source, split: str, files: list[File], options: Options) -> Part:
     # Result files in Caltech's format number the images in this order.
-    records = [_read_record(source, file) for file in sorted(files, key=lambda file: file.name)]
-    if split == "train":  # The test protocol leaves out the frames without people.
-        records += [
-            Record(f"neg/{file.name}", partial(read_bytes, file), [])
-            for file in source.media_files
-            if file.parent.name.lower() == "neg" and file.parent.parent.name.lower() == "train"
-        ]
-    return Part(records, EVERY_FRAME_PROTOCOLS)
+    files.sort(key=lambda file: file.name)
+    return parts_by_split(files, source.split_of, partial(_read, source))
+
+
+def _read(source: Source, files: list[File]) -> Part:
+    part = read_each(files, lambda file: [_read_record(source, file)], EVERY_FRAME_PROTOCOLS)
+    if source.split_of(files[0]) != "train":  # The test leaves out the frames without people.
+        return part
+    return replace(part, records=[*part.records, *unlabelled_records(source, "train", "neg")])
 
 
 def _read_record(source: Source, file: File) -> Record:

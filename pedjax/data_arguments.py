@@ -1,0 +1,42 @@
+"""The flags that say how to read a data set, which several commands share."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+
+from input_pipeline.classes import CLASSES, IGNORE_CLASSES
+from pedcore.errors import UserError
+from pedcore.protocols import PROTOCOLS
+
+
+def add_protocol(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--protocol",
+        type=str.lower,
+        metavar="NAME",
+        help=f"needed only where the labels allow several: {', '.join(PROTOCOLS)}",
+    )
+
+
+def add_classes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--classes",
+        default=",".join(CLASSES),
+        metavar="A,B",
+        help="the classes that are pedestrians (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--ignore-classes",
+        default=",".join(IGNORE_CLASSES),
+        metavar="A,B",
+        help="the classes whose boxes are ignore regions (default: %(default)s)",
+    )
+
+
+def refuse_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:
+    """Outputs stay out of input folders, where a reader would take them for data."""
+    for path in inputs:
+        if output.resolve().is_relative_to(Path(path).resolve()):
+            raise UserError(
+                f"{output}: this would write into the input {path}; choose another place"
+            )
