@@ -4,15 +4,19 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from pedcore.boxes import iou
+from pedcore.boxes import Array, areas, intersections, iou
+
+Overlap = Callable[[Array, Array], Array]
+_CHUNK = 128
 
 
 def non_maximum_suppression(
     boxes: jax.Array,
     valid: jax.Array,
     threshold: float,
-    overlap: Callable[[jax.Array, jax.Array], jax.Array] = iou,
+    overlap: Overlap = iou,
 ) -> jax.Array:
     """Which boxes greedy NMS keeps. Use `jax.vmap` for a batch.
 
@@ -38,3 +42,39 @@ def non_maximum_suppression(
 
     kept, _ = jax.lax.while_loop(lambda s: (s[0] != s[1]).any(), settle, (valid, ~valid))
     return kept
+
+
+def suppress(
+    boxes: np.ndarray, threshold: float, overlap: Overlap = iou, limit: int | None = None
+) -> np.ndarray:
+    """Greedy NMS over any number of boxes, with one compilation and no N x N table.
+
+    Args:
+        boxes: [N, 4], best first.
+        limit: stop once this many boxes are kept.
+
+    Returns:
+        The indices of the boxes to keep, in rising order.
+    """
+    boxes = np.asarray(boxes, np.float32)
+    kept, waiting = np.zeros(0, int), np.arange(len(boxes))
+    while len(waiting) and (limit is None or len(kept) < limit):
+        chunk, waiting = waiting[:_CHUNK], waiting[_CHUNK:]
+        padded = np.resize(boxes[chunk], (_CHUNK, 4))
+        stays = _suppress_chunk(padded, np.arange(_CHUNK) < len(chunk), threshold, overlap)
+        winners = chunk[np.asarray(stays)[: len(chunk)]]
+        kept = np.concatenate([kept, winners])
+        waiting = waiting[(overlap(boxes[winners], boxes[waiting]) <= threshold).all(axis=0)]
+    return kept[:limit]
+
+
+_suppress_chunk = jax.jit(non_maximum_suppression, static_argnames="overlap")
+
+
+def overlap_of_smaller(first: Array, second: Array) -> Array:
+    """The share of the smaller box of each pair that the other covers, [N, M]."""
+    smaller = areas(first)[:, None].clip(max=areas(second)[None, :])
+    return intersections(first, second) / smaller.clip(min=1e-12)
+
+
+OVERLAPS = {"smaller": overlap_of_smaller, "union": iou}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # From RGB uint8 images to their detections, in order, reading only a little ahead.
 Finder = Callable[[Iterable[np.ndarray]], Iterator[Detections]]
 
-_MODULES = {"capnet": "capnet_jax.method"}
+_MODULES = {"capnet": "capnet_jax.method", "sdff": "sdff_jax.method"}
 
 
 class Method(Protocol):

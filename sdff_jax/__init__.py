@@ -1,0 +1,1 @@
+"""SDFF: boosted trees over channel features propose people, and a ResNet scores them again."""

@@ -1,0 +1,41 @@
+"""From images to detections, through one stage or both."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pedcore.detections import Detections
+from pedcore.folding import Tree
+from pedcore.initialisation import variable_shapes
+from pedcore.model_file import check_arrays
+from sdff_jax.compact import unpack
+from sdff_jax.forest import checked_forest
+from sdff_jax.proposals import WindowScanner, thin_out
+from sdff_jax.refiner import Refiner, build_network
+
+
+class Finder:
+    """Finds the people in a stream of RGB images of any sizes.
+
+    `weights` holds a "forest", and the variables of a "refiner" unless stage 1 is to work alone.
+    """
+
+    def __init__(self, config: ConfigDict, weights: Tree, name: str) -> None:
+        source, self._decode = f"the weights of {name}", config.decode
+        forest = checked_forest(weights.get("forest", {}), source)
+        self.scan = WindowScanner(forest, config.pyramid, config.decode.calibration)
+        self.refiner = None
+        if config.refiner.network and "refiner" in weights:
+            variables = unpack(weights["refiner"])
+            check_arrays(variables, variable_shapes(build_network(config.refiner)), source)
+            self.refiner = Refiner(config, variables)
+
+    def __call__(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        for image in images:
+            proposals = self.propose(self.scan(image))
+            yield self.refiner(image, proposals) if self.refiner else proposals
+
+    def propose(self, windows: Detections) -> Detections:
+        """What stage 1 hands on of the windows that passed its cascade."""
+        return thin_out(windows, self._decode.proposals if self.refiner else self._decode.stage1)

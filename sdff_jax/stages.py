@@ -1,0 +1,41 @@
+"""How stage 1 does on a split, as a detector and as a source of proposals (the paper's Table 3)."""
+
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from input_pipeline.example import Split
+from input_pipeline.scoring import miss_rates
+from pedcore.prefetch import map_ahead
+from sdff_jax import samples
+from sdff_jax.inference import Finder
+from sdff_jax.proposals import thin_out
+
+_MIN_HEIGHT, _MIN_VISIBLE, _MIN_IOU = 50, 0.65, 0.5
+
+
+def measure_stages(config: ConfigDict, finder: Finder, split: Split) -> dict[str, Any]:
+    """Stage 1's miss rates, and the recall and count of its boxes before and after NMS."""
+    alone = []
+    found: dict[str, list[np.ndarray]] = {"windows": [], "proposals": []}
+    counts = dict.fromkeys(found, 0)
+    images = map_ahead(lambda example: example.load_image(), split.examples)
+    examples = tqdm(split.examples, "stage 1", leave=False, unit="image", disable=None)
+    for example, image in zip(examples, images, strict=True):
+        windows = finder.scan(image)
+        alone.append(thin_out(windows, config.decode.stage1))
+        people = samples.people(example, _MIN_HEIGHT, _MIN_VISIBLE)
+        for name, boxes in (("windows", windows), ("proposals", finder.propose(windows))):
+            found[name].append(samples.best_iou(people, boxes.xyxy) >= _MIN_IOU)
+            counts[name] += len(boxes)
+
+    report: dict[str, Any] = {"stage1": {"miss_rate": miss_rates(split, alone)}}
+    for name, hits in found.items():
+        recalled = np.concatenate(hits)
+        report[name] = {
+            "recall": 100 * float(recalled.mean()) if len(recalled) else None,
+            "per_image": counts[name] / len(split.examples),
+        }
+    return report

@@ -1,0 +1,84 @@
+"""Both stages in one run: the rounds of boosting, then the refiner as a task for the loop."""
+
+import functools
+import logging
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import optax
+from ml_collections import ConfigDict
+
+from input_pipeline.colour import jitter_brightness, jitter_colour
+from input_pipeline.example import Split
+from pedcore.folding import Tree
+from pedcore.initialisation import random_variables
+from pedcore.layers import normalise
+from pedcore.pretrained import import_timm
+from pedcore.resnet import RESNET_SIZES, TIMM_NAMES
+from pedcore.train_loop import Evaluate, Task, fit
+from pedcore.train_step import DataParallel, Metrics
+from sdff_jax import crops
+from sdff_jax.bootstrap import train_forest
+from sdff_jax.ignore_regions import add_ignore_regions
+from sdff_jax.refiner import build_network
+from sdff_jax.refiner_samples import sample_batches
+
+
+def train(config: ConfigDict, workdir: Path, split: Split, evaluate: Evaluate) -> None:
+    """Trains on a split, or goes on from the last round or checkpoint in `workdir`."""
+    examples = add_ignore_regions(split.examples, config.data.ignore_regions)
+    starting_point = functools.cache(functools.partial(initial_variables, config))
+    if config.refiner.network and not any(workdir.glob("checkpoints/*")):
+        # A wrong batch size or missing weights should not show only after stage 1.
+        DataParallel(config.train.batch_size)
+        starting_point()
+
+    forest = train_forest(config, examples, workdir)
+    stage1 = {"forest": forest._asdict()}
+    if not config.refiner.network:
+        evaluate(stage1, 0)
+        return
+    task = Task(
+        initial_variables=starting_point,
+        loss=functools.partial(refiner_loss, config),
+        batches=functools.partial(sample_batches, config, examples, forest),
+        evaluate=lambda variables, step: evaluate(stage1 | {"refiner": variables}, step),
+    )
+    fit(task, config.train, config.seed, workdir)
+
+
+def initial_variables(config: ConfigDict) -> Tree:
+    """Heads of zeros on a backbone that starts as `config.refiner.pretrained` says."""
+    variables = random_variables(build_network(config.refiner), config.seed)
+    for name in variables["params"].keys() - {"backbone"}:
+        variables["params"][name]["kernel"][:] = 0
+    source = config.refiner.pretrained
+    if source == "imagenet":
+        source = RESNET_SIZES[config.refiner.network].imagenet
+    if source:
+        logging.getLogger("pedjax").info("Refiner weights: %s", source)
+        backbone = {name: tree["backbone"] for name, tree in variables.items()}
+        for name, tree in import_timm(backbone, source, TIMM_NAMES).items():
+            variables[name]["backbone"] = tree
+    return variables
+
+
+def refiner_loss(
+    config: ConfigDict, variables: Tree, batch: Tree, key: jax.Array
+) -> tuple[jax.Array, tuple[Tree, Metrics]]:
+    """Cross-entropy, plus the Huber loss of the positives' moves if the refiner makes any."""
+    images = jax.vmap(crops.resample)(crops.Patches(batch["pixels"], batch["regions"]))
+    if strength := config.jitter.colour:
+        brightness_key, colour_key = jax.random.split(key)
+        images = jitter_brightness(brightness_key, images, (1 - strength, 1 + strength))
+        images = jitter_colour(colour_key, images, strength)
+
+    (logits, moves), updated = build_network(config.refiner).apply(
+        variables, normalise(images), train=True, mutable="batch_stats"
+    )
+    labels = batch["is_person"].astype(jnp.int32)
+    parts = {"class": optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()}
+    if config.refiner.regress:
+        parts["box"] = optax.huber_loss(moves, batch["moves"]).mean(where=labels[:, None] > 0)
+    return jnp.stack(list(parts.values())).sum(), (updated["batch_stats"], parts)

@@ -1,0 +1,54 @@
+"""The staged cascade against one that takes the trees one at a time."""
+
+import numpy as np
+import pytest
+
+from sdff_jax import cascade
+from sdff_jax.config import default_config
+from sdff_jax.proposals import WindowScanner
+from sdff_jax.pyramid import build_pyramid
+
+
+def sequential_cascade(forest, sheet):
+    cells = np.asarray(sheet.cells).swapaxes(0, 1)
+    rows, columns = np.nonzero(sheet.is_window)
+    sums = np.zeros(len(rows))
+    for taps, weights, thresholds, leaves in zip(*forest, strict=True):
+        channel, dy, dx = np.unravel_index(taps, (10, 32, 16))
+        values = cells[channel, rows[:, None, None] + dy, columns[:, None, None] + dx]
+        root, left, right = ((values * weights).sum(axis=-1) >= thresholds).T
+        sums += leaves[np.where(root, 2 + right, left)]
+        rows, columns, sums = rows[sums > -1], columns[sums > -1], sums[sums > -1]
+    scores = np.full(sheet.is_window.shape, -np.inf)
+    scores[rows, columns] = sums
+    return scores
+
+
+@pytest.mark.parametrize(
+    ("trees", "drift", "fewest", "most"),
+    [(150, -0.02, 0.001, 0.2), (150, 0.1, 0.95, 1), (150, -0.5, 0, 0), (5, -0.15, 0.2, 0.95)],
+    ids=["few survive", "nearly all survive", "none survives", "less than a block of trees"],
+)
+def test_the_staged_cascade_gives_exactly_the_sequential_scores(
+    photo, random_forest, trees, drift, fewest, most
+):
+    forest = cascade.calibrated(random_forest(trees, drift), 0.0)
+    sheet = next(build_pyramid(photo(330, 300)))
+    scores = cascade.run_cascade(cascade.prepare(forest), sheet.cells, sheet.is_window)
+    np.testing.assert_array_equal(scores, sequential_cascade(forest, sheet))
+    assert fewest <= np.isfinite(scores).sum() / sheet.is_window.sum() <= most
+
+
+def test_a_sum_of_exactly_minus_one_is_rejected_whatever_follows(photo, random_forest):
+    def windows(first_leaf):
+        forest = random_forest(5, 0)._replace(leaves=np.outer([first_leaf, 9, 0, 0, 0], np.ones(4)))
+        return WindowScanner(forest, default_config().pyramid, 0.0)(photo(120, 60))
+
+    assert len(windows(-1.0)) == 0
+    assert set(windows(-0.75).scores) == {8.25}
+
+
+@pytest.mark.parametrize("size", [(1, 1), (99, 640), (480, 40), (60, 30)])
+def test_an_image_smaller_than_a_person_gives_no_boxes(photo, random_forest, size):
+    found = WindowScanner(random_forest(5, drift=5), default_config().pyramid, 0.0)(photo(*size))
+    assert found.xyxy.shape == (0, 4)
