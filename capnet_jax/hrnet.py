@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax
 
-from pedcore.layers import BasicBlock, Bottleneck, ConvBNFactory
+from pedcore.layers import BasicBlock, Bottleneck, ConvBNFactory, computed_once
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class ExchangeModule(nn.Module):
                     total += self._upsample(x, source, target, total.shape[-1])
                 elif source < target:
                     total += self._downsample(x, source, target, total.shape[-1])
-            fused.append(nn.relu(total))
+            fused.append(computed_once(nn.relu(total)))
         return fused
 
     @nn.nowrap

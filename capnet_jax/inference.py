@@ -10,14 +10,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from capnet_jax import composed_neck
-from capnet_jax.canvases import LOOKAHEAD, Canvases, Size
+from capnet_jax.canvases import LOOKAHEAD, Canvases, Size, round_up
 from capnet_jax.config import build_network
 from capnet_jax.decoding import Decoding, decode
-from capnet_jax.network import SIZE_MULTIPLE, CAPNet, Maps
+from capnet_jax.network import SIZE_MULTIPLE, CAPNet
 from pedcore.detections import Detections
 from pedcore.folding import Tree, fold_batch_norm, place_on_device
 from pedcore.images import rescale
 from pedcore.layers import normalise, zero_outside
+from pedcore.staged_jit import staged_jit
 
 
 def tune(network: CAPNet, variables: Tree) -> Tree:
@@ -28,20 +29,26 @@ def tune(network: CAPNet, variables: Tree) -> Tree:
     return {"params": place_on_device(params, network.dtype)}
 
 
-def predict_maps(network: CAPNet, variables: Tree, canvases: jax.Array, sizes: jax.Array) -> Maps:
-    """Runs uint8 images of `sizes` [B, 2], each in the top left corner of [B, H, W, 3]."""
+@functools.partial(staged_jit, static_argnames=("network", "decoding", "snug"))
+def predict(
+    network: CAPNet,
+    decoding: Decoding,
+    variables: Tree,
+    canvases: jax.Array,
+    sizes: jax.Array,
+    snug: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """What `decode` gives for a batch; compiled once for each shape of canvas.
+
+    Args:
+        canvases: [B, H, W, 3] uint8, each with an image in its top left corner.
+        sizes: [B, 2], the images' heights and widths.
+        snug: whether every image rounds up to the whole canvas, so that layers need no masks.
+    """
     canvas = jnp.array(canvases.shape[1:3])
     images = zero_outside(normalise(canvases), sizes / canvas)
-    extent = (sizes + -sizes % SIZE_MULTIPLE) / canvas
-    return network.apply(variables, images, train=False, extent=extent)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def predict(
-    network: CAPNet, decoding: Decoding, variables: Tree, canvases: jax.Array, sizes: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """`predict_maps` and `decode`, compiled once for each shape of canvas."""
-    return decode(predict_maps(network, variables, canvases, sizes), sizes, decoding)
+    extent = None if snug else (sizes + -sizes % SIZE_MULTIPLE) / canvas
+    return decode(network.apply(variables, images, train=False, extent=extent), sizes, decoding)
 
 
 class Finder:
@@ -74,5 +81,5 @@ class Finder:
     def _start(self, image: np.ndarray, canvas: Size) -> tuple[jax.Array, jax.Array]:
         height, width, _ = image.shape
         padded = np.pad(image, ((0, canvas[0] - height), (0, canvas[1] - width), (0, 0)))
-        sizes = np.array([[height, width]], np.int32)
-        return predict(self._network, self._decoding, self._variables, padded[None], sizes)
+        sizes, snug = np.array([[height, width]], np.int32), canvas == round_up((height, width))
+        return predict(self._network, self._decoding, self._variables, padded[None], sizes, snug)

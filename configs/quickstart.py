@@ -24,12 +24,13 @@ def get_config() -> ConfigDict:
     config.crop.shift = 0.3
     config.jitter.brightness = (0.8, 1.25)
 
-    config.train.steps = 600
+    config.loss.centre, config.loss.scale = 0.1, 1.0  # The paper's weights need a longer run.
+    config.train.steps = 800
     config.train.batch_size = 8
     config.train.learning_rate = 6e-3
     config.train.schedule = "cosine"
     config.train.warmup_steps = 30
-    config.train.checkpoint_every = 300
+    config.train.checkpoint_every = 400
 
     config.decode.min_score = 0.05
     config.decode.aspect = 0.41

@@ -1,7 +1,7 @@
 """Generated street scenes, so that a detector can be trained and scored with no data at hand.
 
-Every colour is drawn at random, for people and things alike, and poles, trees, signs and bollards
-stand among the people. A detector has to learn the shape of a walker.
+Poles, trees, signs, bollards and cars stand among the people, and take their random colours from
+the same palette. A detector has to learn the shape of a walker.
 """
 
 import functools
@@ -18,7 +18,7 @@ STREET_SCENES = "street-scenes"  # Stands for a path, wherever a data set is nam
 SCENE_SIZE = (160, 224)
 
 _SCENES = {"train": 1500, "test": 200}
-_HEIGHTS = (32, 120)
+_HEIGHTS = (32, 100)
 _MIN_VISIBLE = 0.65  # A figure that shows less of itself is an ignore region.
 
 Point = tuple[float, float]
@@ -47,8 +47,8 @@ class _Painter:
         self.canvas = np.zeros((*SCENE_SIZE, 4), np.uint8)
         self.foot, self.unit, self.owner = (0.0, float(SCENE_SIZE[0])), 1.0, 0
 
-    def colour(self) -> list[int]:
-        grey, tint = self.random.uniform(20, 235), self.random.uniform(-70, 70, 3)
+    def colour(self, greys: tuple[int, int] = (20, 130), spread: int = 70) -> list[int]:
+        grey, tint = self.random.uniform(*greys), self.random.uniform(-spread, spread, 3)
         return [*(grey + tint).clip(0, 255).astype(int).tolist(), self.owner]
 
     def line(self, points: Sequence[Point], width: float, colour: list[int]) -> None:
@@ -68,7 +68,7 @@ class _Painter:
 def _scene(name: str, random: np.random.Generator) -> Example:
     painter = _Painter(random)
     _street(painter)
-    things = [_walker] * random.integers(0, 5) + random.choice(_CLUTTER, 5).tolist()
+    things = [_walker] * random.integers(0, 7) + random.choice(_CLUTTER, 4).tolist()
     heights = np.sort(np.exp(random.uniform(*np.log(_HEIGHTS), len(things))))  # Far to near.
     boxes, painted = [], []
     for index, height in zip(random.permutation(len(things)), heights, strict=True):
@@ -96,19 +96,20 @@ def _photograph(canvas: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _street(painter: _Painter) -> None:
-    """Sky, house fronts with windows, pavement and road."""
+    """Sky, house fronts with windows, pavement and road, in the pale colours of distance."""
     random, (top, right) = painter.random, SCENE_SIZE
-    painter.block((0, 0), (right, top), painter.colour())
+    pale = functools.partial(painter.colour, (140, 210), 18)
+    painter.block((0, 0), (right, top), pale())
     left = -random.uniform(0, 30)
     while left < right:
-        width, roof, glass = random.uniform(30, 80), random.uniform(110, top + 20), painter.colour()
-        painter.block((left, 0), (left + width, roof), painter.colour())
+        width, roof, glass = random.uniform(30, 80), random.uniform(110, top + 20), pale()
+        painter.block((left, 0), (left + width, roof), pale())
         for x in np.arange(left + 4, left + width - 8, random.uniform(11, 18)):
             for y in np.arange(90, roof - 14, 20):
                 painter.block((x, y), (x + 6, y + 12), glass)
         left += width
-    painter.block((0, 0), (right, random.uniform(78, 88)), painter.colour())
-    painter.block((0, 0), (right, random.uniform(20, 55)), painter.colour())
+    painter.block((0, 0), (right, random.uniform(78, 88)), pale())
+    painter.block((0, 0), (right, random.uniform(20, 55)), pale())
 
 
 def _walker(painter: _Painter) -> None:

@@ -46,6 +46,11 @@ def zero_outside(x: jax.Array, extent: jax.Array | None) -> jax.Array:
     return x if extent is None else jnp.where(inside(x.shape, extent), x, 0)
 
 
+def computed_once(x: jax.Array) -> jax.Array:
+    """Keeps XLA's CPU compiler from redoing a chain of cheap sums inside each of its users."""
+    return lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
+
+
 class Conv(nn.Module):
     """A convolution in the input's precision, padded evenly as in PyTorch (unlike "SAME")."""
 
@@ -120,7 +125,7 @@ class BasicBlock(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         y = nn.relu(self.conv(self.width, stride=self.stride, name="conv1")(x))
         y = self.conv(self.width, name="conv2")(y)
-        return nn.relu(y + _shortcut(x, y, self.conv, self.stride))
+        return computed_once(nn.relu(y + _shortcut(x, y, self.conv, self.stride)))
 
 
 class Bottleneck(nn.Module):
@@ -135,7 +140,7 @@ class Bottleneck(nn.Module):
         y = nn.relu(self.conv(self.width, (1, 1), name="conv1")(x))
         y = nn.relu(self.conv(self.width, stride=self.stride, name="conv2")(y))
         y = self.conv(4 * self.width, (1, 1), name="conv3")(y)
-        return nn.relu(y + _shortcut(x, y, self.conv, self.stride))
+        return computed_once(nn.relu(y + _shortcut(x, y, self.conv, self.stride)))
 
 
 def _shortcut(x: jax.Array, y: jax.Array, conv: ConvBNFactory, stride: int) -> jax.Array:
