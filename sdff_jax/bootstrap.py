@@ -118,19 +118,19 @@ def mine_negatives(
     settings = config.mining
     scanner = WindowScanner(forest, config.pyramid, settings.calibration) if forest else None
     order = sorted(rng.permutation(len(examples)), key=lambda n: len(examples[n].boxes) > 0)
-    enough = 4 * settings.per_image  # some will turn out to be people
     parts, count = [], 0
     for index in tqdm(order, desc="mining", unit="image", leave=False, disable=None):
         example = examples[index]
         image = example.load_image()
         if scanner:
             boxes = scanner(image).xyxy
-            boxes = boxes[suppress(boxes, _NMS_THRESHOLD, overlap_of_smaller, enough)]
         else:
             smallest = window.PERSON[0] / 2**config.pyramid.octaves_up
-            boxes = samples.random_boxes(image, np.full(enough, smallest), rng)
-        clear = samples.is_background(boxes, example, settings.max_iou, settings.max_ignored)
-        parts.append(Windows.of(index, boxes[clear][: settings.per_image]))
+            boxes = samples.random_boxes(image, np.full(4 * settings.per_image, smallest), rng)
+        # Before NMS, or a person who is found would hide the mistakes around them.
+        boxes = boxes[samples.is_background(boxes, example, settings.max_iou, settings.max_ignored)]
+        kept = suppress(boxes, _NMS_THRESHOLD, overlap_of_smaller, settings.per_image)
+        parts.append(Windows.of(index, boxes[kept]))
         count += len(parts[-1].images)
         if count >= settings.per_round:
             break

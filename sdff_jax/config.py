@@ -65,7 +65,7 @@ def default_config() -> ConfigDict:
     config.train.ema_decay = 0.0
     config.train.checkpoint_every = 1000
 
-    config.decode = ConfigDict({"calibration": 0.01, "fuse": 0.0})
+    config.decode = ConfigDict({"calibration": 0.01, "vote": 0.0, "fuse": 0.0})
     config.decode.stage1 = _nms("smaller", 0.65)  # When stage 1 is the detector.
     config.decode.proposals = _nms("smaller", 0.65)  # When it feeds the refiner.
     config.decode.refined = _nms("smaller", 1.0)  # No overlap exceeds 1.
@@ -105,6 +105,7 @@ def _check_stage1(config: ConfigDict) -> None:
     rules.require_positive(config, "mining.per_image", "mining.per_round")
     rules.require_not_negative(config, "features.subset_radius", "boosting.jittered_copies")
     rules.require_not_negative(config, "data.min_height", "boosting.shrinkage")
+    rules.require_fraction(config, "decode.vote")
     rules.require(config, "data.min_visible", lambda share: 0 <= share <= 1, "from 0 to 1")
     for key in ("boosting.candidate_share", "mining.max_iou", "mining.max_ignored"):
         rules.require(config, key, lambda share: 0 < share <= 1, "above 0 and at most 1")

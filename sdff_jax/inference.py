@@ -11,7 +11,7 @@ from pedcore.initialisation import variable_shapes
 from pedcore.model_file import check_arrays
 from sdff_jax.compact import unpack
 from sdff_jax.forest import checked_forest
-from sdff_jax.proposals import WindowScanner, thin_out
+from sdff_jax.proposals import WindowScanner, stage1_detections, thin_out
 from sdff_jax.refiner import Refiner, build_network
 
 
@@ -38,4 +38,6 @@ class Finder:
 
     def propose(self, windows: Detections) -> Detections:
         """What stage 1 hands on of the windows that passed its cascade."""
-        return thin_out(windows, self._decode.proposals if self.refiner else self._decode.stage1)
+        if self.refiner:
+            return thin_out(windows, self._decode.proposals)
+        return stage1_detections(windows, self._decode)

@@ -3,11 +3,14 @@
 import numpy as np
 from ml_collections import ConfigDict
 
+from pedcore.boxes import iou
 from pedcore.detections import Detections
 from pedcore.nms import OVERLAPS, suppress
 from sdff_jax import cascade
 from sdff_jax.forest import Forest
 from sdff_jax.pyramid import build_pyramid
+
+_VOTES_AT_ONCE = 32  # bounds the table of overlaps
 
 
 class WindowScanner:
@@ -37,3 +40,19 @@ def thin_out(found: Detections, nms: ConfigDict) -> Detections:
     """Greedy NMS by the `overlap`, `threshold` and `limit` of a config section."""
     kept = suppress(found.xyxy, nms.threshold, OVERLAPS[nms.overlap], nms.limit or None)
     return Detections(found.xyxy[kept], found.scores[kept])
+
+
+def stage1_detections(windows: Detections, decode: ConfigDict) -> Detections:
+    """What stage 1 reports on its own.
+
+    With `decode.vote`, each box that NMS keeps becomes the mean of the windows whose IoU with it
+    is at least that, weighted by how far they are from rejection.
+    """
+    kept = thin_out(windows, decode.stage1)
+    if not decode.vote or not len(kept):
+        return kept
+    means = []
+    for boxes in np.array_split(kept.xyxy, -(-len(kept) // _VOTES_AT_ONCE)):
+        votes = (iou(boxes, windows.xyxy) >= decode.vote) * (windows.scores - cascade.REJECTION)
+        means.append(votes @ windows.xyxy / votes.sum(axis=1, keepdims=True, dtype=np.float64))
+    return Detections(np.concatenate(means), kept.scores)

@@ -11,7 +11,7 @@ from input_pipeline.scoring import miss_rates
 from pedcore.prefetch import map_ahead
 from sdff_jax import samples
 from sdff_jax.inference import Finder
-from sdff_jax.proposals import thin_out
+from sdff_jax.proposals import stage1_detections
 
 _MIN_HEIGHT, _MIN_VISIBLE, _MIN_IOU = 50, 0.65, 0.5
 
@@ -25,7 +25,7 @@ def measure_stages(config: ConfigDict, finder: Finder, split: Split) -> dict[str
     examples = tqdm(split.examples, "stage 1", leave=False, unit="image", disable=None)
     for example, image in zip(examples, images, strict=True):
         windows = finder.scan(image)
-        alone.append(thin_out(windows, config.decode.stage1))
+        alone.append(stage1_detections(windows, config.decode))
         people = samples.people(example, _MIN_HEIGHT, _MIN_VISIBLE)
         for name, boxes in (("windows", windows), ("proposals", finder.propose(windows))):
             found[name].append(samples.best_iou(people, boxes.xyxy) >= _MIN_IOU)
