@@ -1,4 +1,4 @@
-"""The files at a path, be it a folder, a zip or one file, and the images among and near them."""
+"""The files at a path, be it a folder, a zip or one file, and how to read them."""
 
 import os
 import re
@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
@@ -20,6 +19,7 @@ File = Path | zipfile.Path
 MAX_FILES = 3_000_000
 MAX_FILE_BYTES = 2 << 30
 
+_MEDIA_SUFFIXES = (*sorted(IMAGE_SUFFIXES), ".seq")
 _SPLIT = r"(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
 _SPLIT_WORD = re.compile(rf"(?<![a-z]){_SPLIT}(?![a-z])")
 _KIND = r"(?:images?|imgs?|labels?|annotations?|set)"
@@ -71,39 +71,20 @@ class Source:
         folders = [name for name in self.parts(file)[:-1] if _SPLIT_FOLDER.fullmatch(name.lower())]
         return split_named(folders[-1]) if folders else None
 
-    def find(self, name: str, near: File) -> File | None:
-        """The image that the label file `near` calls `name`, in any suffix and letter case."""
-        *folders, base = path_parts(name)
-        by_name, known_folders = self._media
-        # A folder that does not exist here was the labeller's own, and says nothing.
-        folders = list(takewhile(known_folders.__contains__, reversed(folders)))
-        found = by_name.get((folders[0] if folders else "", media_stem(base)), [])
-        found = [file for file in found if set(folders).issubset(path_parts(file))]
-        if len(found) < 2:
-            return found[0] if found else None
-
-        split, around = self.split_of(near) or split_named(near.name), set(path_parts(near))
-
-        def fit(file: File) -> tuple[bool, bool, int]:
-            *parents, own_name = path_parts(file)
-            in_split = self.split_of(file) in (split, None)  # Splits often number images alike.
-            return in_split, own_name == base, len(around.intersection(parents))
-
-        best, second, *_ = sorted(found, key=fit, reverse=True)
-        if fit(best) == fit(second):
-            raise UserError(f"{near}: {name} could be {best} or {second}; remove or rename one")
-        return best
-
     @cached_property
-    def media_files(self) -> list[File]:
-        """The images and videos in the path or, if it holds labels alone, around it."""
-        suffixes = (*sorted(IMAGE_SUFFIXES), ".seq")
-        if inside := self.with_suffix(*suffixes):
-            return inside
+    def with_media(self) -> "Source":
+        """This or, if it holds labels alone, the folder around it where their images would be."""
         folder = self._root if self._root.is_dir() else self._root.parent
         while _LABEL_FOLDER.fullmatch(folder.name):
             folder = folder.parent
-        return [] if folder == self._root else Source(folder).with_suffix(*suffixes)
+        return (
+            self if self.with_suffix(*_MEDIA_SUFFIXES) or folder == self._root else Source(folder)
+        )
+
+    @property
+    def media_files(self) -> list[File]:
+        """The images and videos that belong with the labels here."""
+        return self.with_media.with_suffix(*_MEDIA_SUFFIXES)
 
     @cached_property
     def _by_suffix(self) -> dict[str, list[File]]:
@@ -111,17 +92,6 @@ class Source:
         for file in self.files:
             files["." + file.name.rpartition(".")[2].lower()].append(file)
         return files
-
-    @cached_property
-    def _media(self) -> tuple[dict[tuple[str, str], list[File]], set[str]]:
-        """The images by (folder or "", stem), and the names of all folders above them."""
-        by_name, all_folders = defaultdict(list), set()
-        for file in self.media_files:
-            *folders, name = path_parts(file)
-            by_name["", media_stem(name)].append(file)
-            by_name[folders[-1], media_stem(name)].append(file)
-            all_folders.update(folders)
-        return by_name, all_folders
 
 
 def list_files(path: Path) -> list[File]:
@@ -178,7 +148,7 @@ def path_parts(path: File | str) -> list[str]:
 def media_stem(name: str) -> str:
     """A file name in lower case, less the suffix of an image or a video."""
     stem, dot, suffix = name.lower().rpartition(".")
-    return stem if dot + suffix in IMAGE_SUFFIXES or dot + suffix == ".seq" else name.lower()
+    return stem if dot + suffix in _MEDIA_SUFFIXES else name.lower()
 
 
 def split_named(name: str) -> str | None:

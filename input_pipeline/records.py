@@ -100,18 +100,6 @@ def read_each(
     return Part(records, protocols, problems=problems)
 
 
-def image_reader(source: Source, name: str, near: File) -> Callable[[], bytes]:
-    """Reads the image that a label file names. Scoring needs none, so it is looked for on use."""
-    return lambda: read_bytes(find_image(source, name, near))
-
-
-def find_image(source: Source, name: str, near: File) -> File:
-    file = source.find(name, near)
-    if file is None:
-        raise UserError(f"{near}: its image {name} is missing; put it under {source.path}")
-    return file
-
-
 def unlabelled_records(source: Source, *folders: str) -> list[Record]:
     """The images in a folder of frames without people, which is given by its last names."""
     return [

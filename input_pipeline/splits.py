@@ -1,27 +1,40 @@
 """Which examples a run trains on, and which it is scored on, from `config.data`."""
 
-import dataclasses
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from input_pipeline.datasets import open_split
+from input_pipeline.classes import CLASSES, IGNORE_CLASSES
+from input_pipeline.datasets import open_split, split_names
 from input_pipeline.example import Split
+from input_pipeline.files import split_named
 from input_pipeline.street_scenes import STREET_SCENES, street_scenes
+from input_pipeline.validation_cut import apply_cut, choose_cut
 from pedcore.errors import UserError
+
+# The share that is held out of data that has nothing else to be scored on.
+_DEFAULT_FRACTION = 0.1
 
 
 def absolute_root(root: str) -> str:
     """The data set's path as a run records it, so that it is found from any folder."""
     if not root:
         raise UserError("config.data.root is not set; add --config.data.root=FOLDER")
-    return root if root == STREET_SCENES else str(Path(root).expanduser().resolve())
+    if root == STREET_SCENES or "://" in root:
+        return root
+    return str(Path(root).expanduser().resolve())
+
+
+def validation_cut(data: ConfigDict) -> tuple[str, ...]:
+    """What is held out of the training split; a run records it as `data.validation_cut`."""
+    return _cut_of(data, _open_training(data)) if _held_out_name(data) is None else ()
 
 
 def training_split(data: ConfigDict) -> Split:
-    split = _open(data.root, data.train_split)
-    split = _cut(split, data.validation_fraction)[0] if data.validation_fraction else split
+    split = _open_training(data)
+    if _held_out_name(data) is None:
+        split = apply_cut(split, _cut_of(data, split))[0]
     if not any(len(example.boxes) for example in split.examples):
         raise UserError(f"{data.root}: the split {split.name!r} has no pedestrians to learn from")
     return split
@@ -29,34 +42,71 @@ def training_split(data: ConfigDict) -> Split:
 
 def held_out_split(data: ConfigDict) -> Split:
     """What a run is scored on, during training and by default afterwards."""
-    if data.validation_fraction:
-        return _cut(_open(data.root, data.train_split), data.validation_fraction)[1]
-    split = _open(data.root, data.eval_split or None)
-    if split.name == data.train_split.lower():
+    name = _held_out_name(data)
+    if name is not None:
+        return _open(data, name)
+    split = _open_training(data)
+    return apply_cut(split, _cut_of(data, split))[1]
+
+
+def evaluation_split(
+    data: ConfigDict, root: str | None, split: str | None, **reading: str | None
+) -> Split:
+    """What `pedjax evaluate` scores, given a model's `config.data` and the flags.
+
+    `reading` may give "protocol", "classes" and "ignore_classes" in place of the model's.
+    """
+    if not (root or data.root):
+        raise UserError("this model records no data set; name one with --data")
+    other_data = {"root": root, "protocol": ""} if root else {}
+    given = {key: value for key, value in reading.items() if value is not None}
+    data = ConfigDict(data.to_dict() | other_data | given)
+    if not root and (not split or (split_named(split) == "val" and _held_out_name(data) is None)):
+        return held_out_split(data)
+    return _open(data, split)
+
+
+def _held_out_name(data: ConfigDict) -> str | None:
+    """The data set's own split that a run is scored on, or None if one is cut from training."""
+    if data.validation_fraction or data.get("validation_cut"):
+        return None
+    trained = split_named(data.train_split) or data.train_split.lower()
+    if not data.eval_split:
+        return next((name for name in ("val", "test") if name in {*_names(data)} - {trained}), None)
+    if (split_named(data.eval_split) or data.eval_split.lower()) == trained:
         raise UserError(
             f"{data.root} would be scored on the images that it trains on; "
             "hold some out with --config.data.validation_fraction=0.1"
         )
-    return split
+    return data.eval_split
 
 
-def evaluation_split(data: ConfigDict, root: str | None, split: str | None) -> Split:
-    """What `pedjax evaluate` scores, given a model's `config.data` and the two flags."""
-    if not (root or data.root):
-        raise UserError("this model records no data set; name one with --data")
-    return _open(root or data.root, split) if root or split else held_out_split(data)
+def _cut_of(data: ConfigDict, split: Split) -> tuple[str, ...]:
+    fraction = data.validation_fraction or _DEFAULT_FRACTION
+    return data.get("validation_cut") or choose_cut(split, fraction)
 
 
-def _open(root: str, split: str | None) -> Split:
-    return street_scenes(split or "test") if root == STREET_SCENES else open_split(root, split)
+def _open_training(data: ConfigDict) -> Split:
+    names = _names(data)
+    is_undivided = data.train_split == "train" and "train" not in names and "all" in names
+    name = "all" if is_undivided else data.train_split
+    return _open(data, name, frame_step=data.get("frame_step") or None)
 
 
-def _cut(split: Split, fraction: float) -> tuple[Split, Split]:
-    """Training and validation parts. The cut is the same for every seed, so runs compare."""
-    count = len(split.examples)
-    held = np.random.default_rng(0).permutation(count) < max(1, round(fraction * count))
-    kept, cut = ([split.examples[i] for i in np.flatnonzero(part)] for part in (~held, held))
-    return (
-        dataclasses.replace(split, examples=kept),
-        dataclasses.replace(split, name="validation", examples=cut),
+def _names(data: ConfigDict) -> list[str]:
+    if data.root == STREET_SCENES:
+        return ["train", "test"]
+    return split_names(data.root, protocol=data.get("protocol") or None)
+
+
+def _open(data: ConfigDict, split: str | None, **options: Any) -> Split:
+    if data.root == STREET_SCENES:
+        return street_scenes(split or "test")
+    return open_split(
+        data.root,
+        split,
+        classes=data.get("classes") or CLASSES,
+        ignore_classes=data.get("ignore_classes") or IGNORE_CLASSES,
+        protocol=data.get("protocol") or None,
+        **options,
     )

@@ -80,7 +80,8 @@ def read_table(file: File) -> Table:
         if line.strip(' \t,;|"') and line[0] not in "#%"
     ]
     rows = _split_cells([line for _, line in numbered], file)
-    start = next((index for index, row in enumerate(rows) if _holds_numbers(row)), len(rows))
+    data = (index for index, row in enumerate(rows) if _is_data(row, len(rows[-1])))
+    start = next(data, len(rows))
     return Table(file, rows[:start], rows[start:], [number for number, _ in numbered[start:]])
 
 
@@ -102,6 +103,7 @@ def _split_cells(lines: list[str], file: File) -> list[list[str]]:
     return rows
 
 
-def _holds_numbers(row: list[str]) -> bool:
-    count = sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
-    return count >= 3 or count == len(row) or (count > 0 and bool(_NUMBER.fullmatch(row[0])))
+def _is_data(row: list[str], width: int) -> bool:
+    """As opposed to a title, which may hold a number or two. A damaged row counts as data."""
+    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in row]
+    return sum(numeric) >= 3 or any(numeric[:1]) or (any(numeric) and len(row) == width)

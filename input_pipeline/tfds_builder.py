@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -71,5 +72,5 @@ def build(splits: Mapping[str, tuple[Part, Split]], frame_step: int, out: str) -
     offline = tfds.download.DownloadConfig(try_download_gcs=False)
     # TFDS reports a download that is not taking place, even where no terminal shows it.
     tfds.disable_progress_bar()
-    with contextlib.redirect_stdout(io.StringIO()):
-        builder.download_and_prepare(download_config=offline)
+    with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as unused:
+        builder.download_and_prepare(download_dir=unused, download_config=offline)

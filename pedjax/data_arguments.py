@@ -18,19 +18,14 @@ def add_protocol(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_classes(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--classes",
-        default=",".join(CLASSES),
-        metavar="A,B",
-        help="the classes that are pedestrians (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--ignore-classes",
-        default=",".join(IGNORE_CLASSES),
-        metavar="A,B",
-        help="the classes whose boxes are ignore regions (default: %(default)s)",
-    )
+def add_classes(parser: argparse.ArgumentParser, *, from_model: bool = False) -> None:
+    for flag, names, meaning in (
+        ("--classes", CLASSES, "that are pedestrians"),
+        ("--ignore-classes", IGNORE_CLASSES, "whose boxes are ignore regions"),
+    ):
+        default = None if from_model else ",".join(names)
+        help_text = f"the classes {meaning} (default: {default or 'as in training'})"
+        parser.add_argument(flag, default=default, metavar="A,B", help=help_text)
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from input_pipeline.files import File, Source, media_stem, read_bytes, split_named
+from input_pipeline.files import File, Source, media_stem, path_parts, read_bytes, split_named
+from input_pipeline.image_finder import ImageFinder
 from input_pipeline.readers.matlab import read_variables
 from input_pipeline.records import (
     UNLABELLED,
@@ -17,7 +18,6 @@ from input_pipeline.records import (
     Part,
     Parts,
     Record,
-    image_reader,
     parts_by_split,
     read_each,
     visible_share,
@@ -38,12 +38,13 @@ def find_parts(source: Source, options: Options) -> Parts:
         file for file in source.with_suffix(".json") if file.name.lower().endswith(_JSON_ENDING)
     ]
     jsons.sort(key=lambda file: file.name)
-    parts = parts_by_split(jsons, source.split_of, partial(_read_jsons, source))
-    parts |= parts_by_split(tables, lambda file: split_named(file.name), partial(_read_mat, source))
+    images = ImageFinder(source)
+    parts = parts_by_split(jsons, source.split_of, partial(_read_jsons, images))
+    parts |= parts_by_split(tables, lambda file: split_named(file.name), partial(_read_mat, images))
     return parts | {UNLABELLED: partial(_read_test_images, source)} if parts else {}
 
 
-def _read_mat(source: Source, files: list[File]) -> Part:
+def _read_mat(images: ImageFinder, files: list[File]) -> Part:
     file = files[0]  # Any others are the same download in another folder.
 
     def read_images(file: File) -> Iterator[Record]:
@@ -54,12 +55,12 @@ def _read_mat(source: Source, files: list[File]) -> Part:
                 rows = cell[0, 0]["bbs"].reshape(-1, 10).tolist()
                 place = f"{file}, image {name}"
                 boxes = [_box(_CLASSES[int(row[0])], row[1:5], row[6:], place) for row in rows]
-                yield _record(source, name, file, boxes)
+                yield _record(images, name, file, boxes)
 
     return _numbered(read_each([file], read_images, PROTOCOLS))
 
 
-def _read_jsons(source: Source, files: list[File]) -> Part:
+def _read_jsons(images: ImageFinder, files: list[File]) -> Part:
     def read_image(file: File) -> list[Record]:
         with expecting("a CityPersons label file", file):
             content = read_json(file)
@@ -69,7 +70,7 @@ def _read_jsons(source: Source, files: list[File]) -> Part:
                 )
                 for index, entry in enumerate(content["objects"], 1)
             ]
-        return [_record(source, file.name[: -len(_JSON_ENDING)] + _IMAGE_ENDING, file, boxes)]
+        return [_record(images, file.name[: -len(_JSON_ENDING)] + _IMAGE_ENDING, file, boxes)]
 
     return _numbered(read_each(files, read_image, PROTOCOLS))
 
@@ -79,7 +80,7 @@ def _read_test_images(source: Source) -> Part:
     files = [
         file
         for file in source.media_files
-        if media_stem(file.name).endswith("_leftimg8bit") and "test" in source.parts(file)[-3:]
+        if media_stem(file.name).endswith("_leftimg8bit") and "test" in path_parts(file)[-3:]
     ]
     files.sort(key=lambda file: file.name)
     records = [Record(file.name, partial(read_bytes, file), []) for file in files]
@@ -91,8 +92,8 @@ def _box(label: str, whole: Sequence[Any], visible: Sequence[Any], place: str) -
     return Box(label, xywh, visible_xywh, visible_share(xywh, visible_xywh))
 
 
-def _record(source: Source, name: str, file: File, boxes: list[Box]) -> Record:
-    return Record(name, image_reader(source, name, file), boxes, group=name.split("_")[0])
+def _record(images: ImageFinder, name: str, file: File, boxes: list[Box]) -> Record:
+    return Record(name, images.reader(file, name), boxes, group=name.split("_")[0])
 
 
 def _numbered(part: Part) -> Part:

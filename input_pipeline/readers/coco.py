@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from input_pipeline.files import File, Source, read_start, split_named
+from input_pipeline.image_finder import ImageFinder
 from input_pipeline.readers import citypersons
 from input_pipeline.records import (
     NO_BOX,
@@ -15,7 +16,6 @@ from input_pipeline.records import (
     Part,
     Parts,
     Record,
-    image_reader,
     parts_by_split,
 )
 from input_pipeline.text import expecting, read_json, shorten, to_numbers
@@ -65,7 +65,8 @@ def _read(source: Source, files: list[File]) -> Part:
             box = _box(entry, categories[entry["category_id"]], place)
             boxes[entry["image_id"]].append(_occluded(box, entry, place) if is_citypersons else box)
         images = sorted(images, key=lambda image: image["id"])
-        records = [_record(source, file, image, boxes[image["id"]]) for image in images]
+        finder = ImageFinder(source)
+        records = [_record(finder, file, image, boxes[image["id"]]) for image in images]
     protocols = citypersons.PROTOCOLS if is_citypersons else OWN_LABEL_PROTOCOLS
     return Part(records, protocols, categories)
 
@@ -95,12 +96,12 @@ def _occluded(box: Box, entry: dict[str, Any], place: str) -> Box:
     )
 
 
-def _record(source: Source, file: File, image: dict[str, Any], boxes: list[Box]) -> Record:
+def _record(finder: ImageFinder, file: File, image: dict[str, Any], boxes: list[Box]) -> Record:
     name = (image.get("im_name") or image["file_name"]).replace("\\", "/")
     size = image.get("width"), image.get("height")
     return Record(
         name,
-        image_reader(source, name, file),
+        finder.reader(file, name),
         boxes,
         group=str(image.get("video_id", PurePosixPath(name).parent)),
         image_id=image["id"],

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from input_pipeline.files import File, Source, split_named
+from input_pipeline.image_finder import ImageFinder
 from input_pipeline.records import (
     EVERY_FRAME_PROTOCOLS,
     Box,
@@ -15,7 +16,6 @@ from input_pipeline.records import (
     Parts,
     Record,
     Xywh,
-    image_reader,
     parts_by_split,
     read_each,
     unlabelled_records,
@@ -57,13 +57,15 @@ def read_lines(file: File) -> Iterator[Line]:
 
 
 def _read(source: Source, files: list[File]) -> Part:
+    images = ImageFinder(source)
+
     def read_video(file: File) -> Iterator[Record]:
         video = source.relative(file).removesuffix(file.suffix)
         folder = video.rpartition("/")[0] if len(files) > 1 else ""
         for frame, line in enumerate(read_lines(file)):
             name = f"{folder}/{line.image}".lstrip("/")
             boxes = [Box("person", box) for box in line.boxes]
-            yield Record(name, image_reader(source, line.image, file), boxes, video, frame)
+            yield Record(name, images.reader(file, line.image), boxes, video, frame)
 
     part = read_each(files, read_video, ())
     records = list(part.records)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from input_pipeline.files import File, Source, parent, read_start
+from input_pipeline.image_finder import ImageFinder
 from input_pipeline.records import (
     EVERY_FRAME_PROTOCOLS,
     Box,
@@ -13,7 +14,6 @@ from input_pipeline.records import (
     Parts,
     Record,
     from_corners,
-    image_reader,
     parts_by_split,
     read_each,
     unlabelled_records,
@@ -35,18 +35,19 @@ def find_parts(source: Source, options: Options) -> Parts:
 
 
 def _read(source: Source, files: list[File]) -> Part:
-    part = read_each(files, lambda file: [_read_record(source, file)], EVERY_FRAME_PROTOCOLS)
+    images = ImageFinder(source)
+    part = read_each(files, lambda file: [_read_record(images, file)], EVERY_FRAME_PROTOCOLS)
     if source.split_of(files[0]) != "train":  # The test leaves out the frames without people.
         return part
     return replace(part, records=[*part.records, *unlabelled_records(source, "train", "neg")])
 
 
-def _read_record(source: Source, file: File) -> Record:
+def _read_record(images: ImageFinder, file: File) -> Record:
     boxes, size, count = [], None, None
     for place, line in numbered_lines(file, "latin-1"):
         key, _, value = " ".join(line.lower().split()).partition(":")
         if key.startswith("bounding box for object"):
-            if not value.endswith(")"):
+            if value.count(")") != 2:
                 raise UserError(f"{place}: the box is cut off; restore the file")
             boxes.append(Box("person", from_corners(to_numbers(_NUMBER.findall(value), 4, place))))
         elif key.startswith("image size"):
@@ -58,5 +59,5 @@ def _read_record(source: Source, file: File) -> Record:
             f"{file}: {len(boxes)} boxes, not as many as its line 'Objects with ground truth' "
             "says; the file is cut off or edited, so restore it"
         )
-    read_image = image_reader(source, f"pos/{file.stem}", file)
+    read_image = images.reader(file, f"pos/{file.stem}")
     return Record(file.stem, read_image, boxes, size=size)

@@ -3,9 +3,11 @@
 import re
 from dataclasses import replace
 from functools import partial
+from pathlib import PurePosixPath
 from xml.etree import ElementTree
 
 from input_pipeline.files import File, Source, media_stem, parent, read_bytes, read_start
+from input_pipeline.image_finder import ImageFinder
 from input_pipeline.records import (
     OWN_LABEL_PROTOCOLS,
     Box,
@@ -13,7 +15,6 @@ from input_pipeline.records import (
     Part,
     Parts,
     Record,
-    find_image,
     from_corners,
     parts_by_split,
     read_each,
@@ -60,10 +61,11 @@ def _read_listed(source: Source, files: list[File], names: File) -> Part:
 
 
 def _read(source: Source, files: list[File]) -> Part:
-    return read_each(files, lambda file: [_read_record(source, file)], OWN_LABEL_PROTOCOLS)
+    images = ImageFinder(source)
+    return read_each(files, lambda file: [_read_record(source, images, file)], OWN_LABEL_PROTOCOLS)
 
 
-def _read_record(source: Source, file: File) -> Record:
+def _read_record(source: Source, images: ImageFinder, file: File) -> Record:
     try:
         root = ElementTree.fromstring(read_bytes(file).lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -77,12 +79,9 @@ def _read_record(source: Source, file: File) -> Record:
     *folders, _ = source.relative(file).split("/")
     group = "/".join(name for name in folders if not name.lower().startswith("annotation"))
     name = f"{group}/{file.stem}".lstrip("/")
-
-    def read_image() -> bytes:
-        # <filename> often outlives a renaming, so the XML file's own name comes first.
-        stated = root.findtext("filename", "").strip() or name
-        return read_bytes(source.find(name, file) or find_image(source, stated, file))
-
+    # <filename> often outlives a renaming, so the XML file's own name comes first.
+    stated = root.findtext("filename", "").strip()
+    read_image = images.reader(file, name + PurePosixPath(stated).suffix, stated or name)
     return Record(name, read_image, boxes, group, size=(width, height) if width * height else None)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from input_pipeline.files import File, Source, open_binary, path_parts, read_bytes, read_start
+from input_pipeline.image_finder import ImageFinder
 from input_pipeline.records import (
     OWN_LABEL_PROTOCOLS,
     Box,
@@ -17,7 +18,6 @@ from input_pipeline.records import (
     Part,
     Parts,
     Record,
-    find_image,
     from_corners,
     parts_by_split,
     read_each,
@@ -137,7 +137,8 @@ def _listed_images(source: Source, entry: str, images: list[File]) -> list[File]
     parts = path_parts(entry)
     for file in source.with_suffix(".txt") if entry.lower().endswith(".txt") else ():
         if file.name.lower() == parts[-1]:
-            return [find_image(source, line, file) for _, line in numbered_lines(file)]
+            finder = ImageFinder(source)
+            return [finder.find(file, line) for _, line in numbered_lines(file)]
     # The entry may start with folders of the machine on which it was written.
     places = ["/".join(["", *_below(source, image), ""]) for image in images]
     known = {name for place in set(places) for name in place.split("/")}
