@@ -1,5 +1,6 @@
 """Finds the image of a split that a result file means: by name, by id, or by video and frame."""
 
+import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -58,12 +59,13 @@ class ImageIndex:
                 f"{place}: it gives an image id, but this ground truth has none; "
                 "check that the two belong together"
             )
-        if str(image_id) not in self._ids:
+        key = _id_key(image_id)
+        if key not in self._ids:
             raise UserError(
                 f"{place}: the ground truth has no image with the id {shorten(image_id)}; "
                 f"check that the detections are for its {self.split.name} split"
             )
-        return self._ids[str(image_id)]
+        return self._ids[key]
 
     def by_frames(self, video: str, frames: np.ndarray, place: str) -> np.ndarray:
         """The positions of many frames of one of `videos`."""
@@ -126,7 +128,7 @@ class ImageIndex:
     @cached_property
     def _ids(self) -> dict[str, int]:
         ids = (example.image_id for example in self.split.examples)
-        return {str(key): position for position, key in enumerate(ids) if key is not None}
+        return {_id_key(key): position for position, key in enumerate(ids) if key is not None}
 
     @cached_property
     def _names(self) -> dict[str, list[int]]:
@@ -148,3 +150,7 @@ class ImageIndex:
             step = int(np.diff(frames).max(initial=get_protocol(self.split.protocol).frame_step))
             last[video] = frames[-1] + 2 * (step - 1)
         return last
+
+
+def _id_key(image_id: object) -> str:
+    return re.sub(r"\.0*$", "", str(image_id))  # MATLAB and CSP write ids such as 1.0.

@@ -24,7 +24,7 @@ from pedcore.errors import UserError
 
 HOLDS_LABELS = "this holds labels, not scored detections; the order is GROUND_TRUTH DETECTIONS..."
 
-_DETECT_LINE = re.compile(rb'\W*\{\s*"(image|frame|boxes|scores)"\s*:')
+_DETECT_LINE = re.compile(rb'\{\s*"(image|frame|boxes|scores)"\s*:')
 _COLUMN_NAMES = {
     "image": ("image", "imagename", "imagepath", "file", "filename", "path", "name"),
     "image_id": ("imageid",),
@@ -53,7 +53,7 @@ def read_whole_split(file: File, index: ImageIndex) -> Rows:
     start = read_start(file).removeprefix(b"\xef\xbb\xbf").lstrip()
     if file.name.lower().endswith(".idl"):
         return _read_idl(file, index)
-    if _DETECT_LINE.match(start):
+    if _DETECT_LINE.match(start) or file.name.lower().endswith(".jsonl"):
         return _read_detect_lines(file, index)
     if start[:1] in (b"[", b"{") or file.name.lower().endswith(".json"):
         return _read_coco(file, index)
@@ -175,8 +175,8 @@ def _read_csv(table: Table, columns: dict[str, int], index: ImageIndex) -> Rows:
             place = table.place(row)
             if "image" in columns:
                 positions[key] = index.by_name(name, place, key[1])
-            else:  # CSP writes its ids as "1.000000".
-                positions[key] = index.by_id(re.sub(r"\.0*$", "", name), place)
+            else:
+                positions[key] = index.by_id(name, place)
             _refuse_second_name(seen, positions[key], place, index)
         images.append(positions[key])
     return _rows(images, numbers)

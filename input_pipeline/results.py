@@ -27,12 +27,14 @@ _VIDEO_IN_PATH = re.compile(r"/?set\d\d[_/]V\d{3}.*", re.IGNORECASE)
 def read_detections(path: str | os.PathLike[str], split: Split) -> list[DetectionSet]:
     """One set for each detector at `path`: a `res` folder may hold several."""
     source, index = Source(path), ImageIndex(split)
-    if source.with_suffix(".vbb", ".mat", ".xml"):
-        raise UserError(f"{path}: {result_files.HOLDS_LABELS}")
+    if not source.with_suffix(*_SUFFIXES):  # Caltech's site offers one zip for each detector.
+        source = Source(path, open_zips=True)
     files = source.files if source.is_one_file else source.with_suffix(*_SUFFIXES)
     by_detector = _sort_video_files(source, files, index)
     if by_detector:
         return [_read_videos(source, name, videos, index) for name, videos in by_detector.items()]
+    if source.with_suffix(".vbb", ".mat", ".xml") and (len(files) != 1 or source.is_one_file):
+        raise UserError(f"{path}: {result_files.HOLDS_LABELS}")
     if len(files) != 1:
         raise UserError(
             f"{path}: found {len(files)} files that could be detections, and none per video "
@@ -95,6 +97,8 @@ def _joined(name: str, parts: Sequence[Rows], place: str) -> DetectionSet:
             f"{place}: no detection is on a frame that is scored; check that the videos are the "
             "ground truth's, and that frames count from 1 (30, 60, ... for Caltech)"
         )
+    if not len(found.scores):
+        logger.warning("%s: there are no detections in it", place)
     if skipped := len(found.scores) - len(scored.scores):
         logger.info("%s: skipped %d detections on frames that are not scored", place, skipped)
     if inverted := int((scored.xywh[:, 2:] < 0).any(axis=1).sum()):

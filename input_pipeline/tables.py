@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from input_pipeline.files import File
-from input_pipeline.text import MAX_COORDINATE, read_text, shorten, to_numbers
+from input_pipeline.text import MAX_NUMBER, read_text, shorten, to_numbers
 from pedcore.errors import UserError
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*|nan|-?inf", re.IGNORECASE)
@@ -53,7 +53,7 @@ class Table:
                 float(row[column].replace(",", ".")) for row in self.rows for column in columns
             )
             numbers = np.fromiter(cells, np.float64).reshape(-1, len(columns))
-            suspects = np.flatnonzero(~(np.abs(numbers).sum(axis=1) < MAX_COORDINATE)).tolist()
+            suspects = np.flatnonzero(~(np.abs(numbers).sum(axis=1) < MAX_NUMBER)).tolist()
         except (ValueError, IndexError):
             suspects = list(range(len(self.rows)))
         for index in suspects:  # One of them raises.
@@ -69,7 +69,7 @@ class Table:
                 f"{self.place(index)}: the {what} is {shorten(self.rows[index][column])}, "
                 "not a whole number; check the order of the columns"
             )
-        return numbers.astype(np.intp)
+        return numbers.clip(-1e15, 1e15).astype(np.intp)
 
 
 def read_table(file: File) -> Table:
@@ -87,7 +87,7 @@ def read_table(file: File) -> Table:
 
 def _split_cells(lines: list[str], file: File) -> list[list[str]]:
     # A title may hold any mark, and a file name or a decimal number one or two.
-    sample = lines[-1].strip() if lines else ""
+    sample = max(lines[-3:], key=lambda line: sum(map(str.isdigit, line)), default="").strip()
     separator = next((mark for mark in ";\t|," if sample.count(mark) >= 4), None)
     if separator is None and len(sample.split()) < 4:
         separator = next((mark for mark in ";\t|," if mark in sample), None)

@@ -8,8 +8,8 @@ from typing import Any
 from input_pipeline.files import File, read_bytes
 from pedcore.errors import UserError
 
-# Far beyond any image, and small enough that areas stay finite.
-MAX_COORDINATE = 1e9
+# Beyond any coordinate or score, yet finite as a float32.
+MAX_NUMBER = 1e38
 
 
 def read_text(file: File, encoding: str = "utf-8-sig") -> str:
@@ -58,7 +58,7 @@ def to_numbers(values: Iterable[Any], count: int, place: str) -> tuple[float, ..
     if isinstance(values, str) or len(numbers) != count:
         wanted = "a number" if count == 1 else f"{count} numbers"
         raise UserError(f"{place}: expected {wanted}, found {shorten(values)}; correct it")
-    if not sum(map(abs, numbers)) < MAX_COORDINATE:
+    if not sum(map(abs, numbers)) < MAX_NUMBER:
         raise UserError(f"{place}: NaN, infinite or huge value in {shorten(values)}; correct it")
     return numbers
 

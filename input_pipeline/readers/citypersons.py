@@ -22,7 +22,8 @@ from input_pipeline.records import (
     read_each,
     visible_share,
 )
-from input_pipeline.text import expecting, read_json, to_numbers
+from input_pipeline.text import expecting, read_json, shorten, to_numbers
+from pedcore.errors import UserError
 
 PROTOCOLS = ("citypersons",)
 _CLASSES = ("ignore", "pedestrian", "rider", "sitting person", "person (other)", "person group")
@@ -88,6 +89,8 @@ def _read_test_images(source: Source) -> Part:
 
 
 def _box(label: str, whole: Sequence[Any], visible: Sequence[Any], place: str) -> Box:
+    if label.strip().lower() not in _CLASSES:
+        raise UserError(f"{place}: no label is called {shorten(label)}; use {', '.join(_CLASSES)}")
     xywh, visible_xywh = to_numbers(whole, 4, place), to_numbers(visible, 4, place)
     return Box(label, xywh, visible_xywh, visible_share(xywh, visible_xywh))
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from input_pipeline.files import File, Source, read_start, split_named
+from input_pipeline.files import File, Source, file_size, read_start, split_named
 from input_pipeline.image_finder import ImageFinder
 from input_pipeline.readers import citypersons
 from input_pipeline.records import (
@@ -27,11 +27,10 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_
 
 
 def find_parts(source: Source, options: Options) -> Parts:
-    files = [
-        file
-        for file in source.with_suffix(".json")
-        if _TOP_LEVEL_KEY.search(read_start(file, 1 << 16))
-    ]
+    jsons = source.with_suffix(".json")
+    files = [file for file in jsons if _TOP_LEVEL_KEY.search(read_start(file, 1 << 16))]
+    # An empty file is a failed export, to be reported and not passed over.
+    files += [file for file in jsons if files and not file_size(file)]
     files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     return parts_by_split(
         files, lambda file: source.split_of(file) or split_named(file.name), partial(_read, source)

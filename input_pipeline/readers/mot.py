@@ -27,7 +27,7 @@ _CLASSES = (
     *("static person", "distractor", "occluder", "occluder on the ground", "occluder full"),
     *("reflection", "crowd"),
 )
-_COLUMNS_WITH_CLASS = 9
+_COLUMNS_WITH_CLASS = (8, 9)  # MOT15 has ten, with a position in the world instead.
 
 
 def find_parts(source: Source, options: Options) -> Parts:
@@ -60,7 +60,7 @@ def _read_sequence(file: File) -> list[Record]:
     count = table.require_columns(range(6, 11), "frame,id,left,top,width,height,flag,...")
     frames, xywh = read_rows(table)
     flags = table.numbers([6])[:, 0] if count > 6 else np.ones(len(frames))
-    labels = _read_classes(table) if count == _COLUMNS_WITH_CLASS else ["pedestrian"] * len(frames)
+    labels = _read_classes(table) if count in _COLUMNS_WITH_CLASS else ["pedestrian"] * len(frames)
     boxes = defaultdict(list)
     for frame, label, box, flag in zip(frames.tolist(), labels, xywh.tolist(), flags, strict=True):
         boxes[frame].append(Box(label, tuple(box), ignored=bool(flag == 0)))

@@ -27,7 +27,7 @@ from input_pipeline.text import expecting, numbered_lines, read_text, shorten, t
 from pedcore.errors import UserError
 from pedcore.images import IMAGE_SUFFIXES
 
-_NAMES_KEY = re.compile(rb"^(\xef\xbb\xbf)?names\s*:", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"(^|\r|\xef\xbb\xbf)names\s*:", re.MULTILINE)
 _NAME_LISTS = ("classes.txt", "labels.txt")
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 # A box may reach a little outside its image; more than this, and the numbers must be pixels.

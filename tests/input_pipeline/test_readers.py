@@ -221,6 +221,13 @@ def test_a_wrong_yolo_line_is_named(line, cause, tmp_path):
         open_split(root)
 
 
+def test_an_empty_coco_file_does_not_leave_the_training_split_to_be_scored(tmp_path):
+    root = write_layout("coco", tmp_path)
+    write(root / "annotations/instances_val2017.json", "")
+    with pytest.raises(UserError, match="cut off"):
+        open_split(root)
+
+
 def test_roboflows_layouts(tmp_path):
     settings = "train: ../train/images\nval: ../valid/images\nnames: [person]\n"
     write(tmp_path / "yolo/data.yaml", settings)

@@ -128,6 +128,7 @@ def mot_rows():
 FORMS = {
     "coco": ("coco", "a.json", json.dumps(coco_results(100, 7) + coco_results(100, 3))),
     "citypersons": ("citypersons", "a.json", json.dumps(coco_results())),
+    "citypersons from matlab": ("citypersons", "a.json", json.dumps(coco_results(1.0, 1.0))),
     "csp text": ("citypersons", "val_det.txt", rows("{:f} {} {} {} {} {}", lambda i: i + 1)),
     "csv": ("yolo", "a.csv", CSV),
     "csv without header": ("yolo", "a.csv", CSV.partition("\n")[2]),
@@ -203,6 +204,7 @@ def test_a_folder_of_detectors_with_videos_to_skip_and_one_to_shrink(command, tm
     )
     write(tmp_path / "res/HOG/set06/V000.txt", padded)
     write(tmp_path / "res/Ours/set06/V000.txt", CALTECH_ROWS)
+    write(tmp_path / "res/Ours/ev-Reasonable.mat", "")
     write(tmp_path / "res/Ours/set09/V001.txt", CALTECH_ROWS)
     arguments = "score", write_layout("caltech", tmp_path), tmp_path / "res", "--json"
     result = command(*arguments, "--shrink-only=hog")
@@ -211,6 +213,15 @@ def test_a_folder_of_detectors_with_videos_to_skip_and_one_to_shrink(command, tm
     assert hog["miss_rate"]["overlap_75"] == ours["miss_rate"]["overlap_75"] < 100
     assert "skipped 1 videos" in result.err
     assert "--shrink-only=HOG" in command(*arguments).err
+
+
+def test_a_folder_of_zips_holds_a_detector_in_each(score, tmp_path):
+    write(tmp_path / "one/set06/V000.txt", CALTECH_ROWS)
+    for name in "AB":
+        shutil.make_archive(tmp_path / "res" / name, "zip", tmp_path / "one")
+    first, second = score(write_layout("caltech", tmp_path), tmp_path / "res")
+    assert (first["name"], second["name"]) == ("A", "B")
+    assert second["difference"]["interval"]["reasonable"] == [0, 0]
 
 
 @pytest.mark.parametrize(
