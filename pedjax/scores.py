@@ -120,7 +120,8 @@ def open_ground_truth(
     if protocol is None and truth.protocol == "caltech-new":
         raise UserError(
             f"{path}: these labels are read in two ways, with different results; give "
-            "--protocol=caltech-new (the papers' MR-N) or --protocol=caltech-new-rounded"
+            "--protocol=caltech-new (the papers' MR-N) or --protocol=caltech-new-rounded "
+            "(--protocol=caltech reads .vbb files instead)"
         )
     return truth
 

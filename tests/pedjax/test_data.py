@@ -27,6 +27,8 @@ TINY = (
     "--config.decode.min_score=0.0",
     "--config.decode.max_candidates=20",
 )
+# These give the same examples as another layout of their data set, so they are not trained on.
+SECOND_FORMS = ("citypersons_json", "caltech_frames", "inria_videos")
 
 
 @pytest.fixture
@@ -60,6 +62,8 @@ def test_check_build_train_and_evaluate(layout, succeed, tmp_path):
         np.testing.assert_equal(built.labels, original.labels)
         np.testing.assert_equal(built.load_image(), original.load_image())
 
+    if layout in SECOND_FORMS:
+        return
     succeed("train", *TINY, f"--config.data.root={build}", "--workdir", run)
     protocol = LAYOUTS[layout][1]
     is_json = layout.startswith(("citypersons", "coco"))
