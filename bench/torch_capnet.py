@@ -1,17 +1,13 @@
 """CAPNet written plainly in PyTorch: the peer for timing, and the reference for the tests."""
 
-import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import timm
 import torch
 import torchvision
-from flax import traverse_util
 from torch import nn
-
-from capnet_jax.hrnet import TIMM_NAMES
-from pedcore.pretrained import timm_name
 
 Size = tuple[int, int]
 
@@ -96,16 +92,14 @@ class TorchCAPNet(nn.Module):
         features = self.neck(self.backbone(images)[1:])
         return self.centre(self.amrf(features)), self.scale(features), self.offset(features)
 
-    def load_flax(self, variables: dict[str, Any]) -> "TorchCAPNet":
-        """Takes all its weights from the variables of `capnet_jax.network.CAPNet`."""
-        arrays = traverse_util.flatten_dict(variables)
-        state = {_name(path): _layout(path, np.array(array)) for path, array in arrays.items()}
-        counters = {k: v for k, v in self.state_dict().items() if k.endswith("batches_tracked")}
-        self.load_state_dict(state | counters)
+    def load(self, state: dict[str, np.ndarray]) -> "TorchCAPNet":
+        self.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
         return self
 
 
-def detect(model: nn.Module, image: np.ndarray, device: str) -> tuple[np.ndarray, np.ndarray]:
+def detect(
+    model: Callable[..., Any], image: np.ndarray, device: str
+) -> tuple[np.ndarray, np.ndarray]:
     """From an RGB uint8 image to boxes and scores, with the paper's settings."""
     height, width, _ = image.shape
     x = torch.from_numpy(image).to(device).permute(2, 0, 1)[None] / 255
@@ -121,20 +115,6 @@ def detect(model: nn.Module, image: np.ndarray, device: str) -> tuple[np.ndarray
     h = 4 * scale[0, rows, columns].exp()
     boxes = torchvision.ops.box_convert(torch.stack([x, y, 0.36 * h, h], 1), "cxcywh", "xyxy")
     boxes = torchvision.ops.clip_boxes_to_image(boxes, (height, width))
-    kept = torchvision.ops.nms(boxes, scores, 0.5)
+    real = torchvision.ops.remove_small_boxes(boxes, 1e-6)
+    kept = real[torchvision.ops.nms(boxes[real], scores[real], 0.5)]
     return boxes[kept].cpu().numpy(), scores[kept].cpu().numpy()
-
-
-def _name(path: tuple[str, ...]) -> str:
-    collection, top, *rest = path
-    if top == "backbone":
-        return f"backbone.{timm_name((collection, *rest), TIMM_NAMES)}"
-    name = re.sub(r"(kernel|scale)$", "weight", ".".join([top, *rest]))
-    return re.sub(r"(mean|var)$", r"running_\1", name).replace("spaced_conv", "conv")
-
-
-def _layout(path: tuple[str, ...], array: np.ndarray) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
-    if tensor.ndim == 4:
-        return tensor.permute((2, 3, 0, 1) if "upsample" in path[-2] else (3, 2, 0, 1))
-    return tensor.T if tensor.ndim == 2 else tensor

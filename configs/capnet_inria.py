@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.jitter.brightness = (0.5, 1.6)
     config.jitter.colour = 0.3
 
-    config.train.steps = 2000
+    config.train.steps = 1500
     config.train.batch_size = 16
     config.train.learning_rate = 3e-4
     config.train.schedule = "cosine"

@@ -12,6 +12,26 @@ from pedjax.cli import main
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Tests share their compiled programs with each other, and not with the user's own cache."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = str(tmp_path_factory.mktemp("compiled"))
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+        jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture
+def full_precision():
+    """Accelerators round the operands of float32 products unless they are told not to."""
+    import jax
+
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="fail a test that lacks public data or a peer"
