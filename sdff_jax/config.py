@@ -77,11 +77,40 @@ def tuned_config() -> ConfigDict:
     """The shipped models' settings: every difference from the paper is here."""
     config = default_config()
     config.data.eval_split = "test"
+    config.data.ignore_regions = "inria_bystanders"
+
+    config.features.pool = "hf"
+    config.boosting.candidate_share = 0.016
+    config.boosting.shrinkage = 0.4
+    config.boosting.max_negatives = 15_000
+    config.mining.per_round = 8000
+    config.mining.calibration = 0.02
+    config.mining.max_iou = 0.45  # Badly placed boxes on people are most of what goes wrong.
+    config.mining.max_ignored = 0.5
+    config.decode.calibration = 0.004
+    config.decode.vote = 0.5
+
+    config.refiner.regress = True
+    config.samples.thr_pos = 0.55
+    config.samples.thr_neg = 0.4
+    config.samples.calibrations = (0.02,)
+    config.samples.nms = _nms("union", 0.6, limit=200)
+    config.samples.random_negatives = 10
+    config.jitter.shift = 0.02
+    config.jitter.zoom = 0.1
+    config.jitter.colour = 0.3
+    config.train.steps = 2000
+    config.train.learning_rate = 3e-4
+    config.train.warmup_steps = 100
+    config.train.weight_decay = 0.05
+    config.train.ema_decay = 0.995
+    config.decode.proposals = _nms("union", 0.5, limit=100)
+    config.decode.refined = _nms("union", 0.5)
     return config
 
 
-def _nms(overlap: str, threshold: float) -> ConfigDict:
-    return ConfigDict({"overlap": overlap, "threshold": threshold, "limit": 0})  # 0: no limit.
+def _nms(overlap: str, threshold: float, limit: int = 0) -> ConfigDict:
+    return ConfigDict({"overlap": overlap, "threshold": threshold, "limit": limit})  # 0: no limit.
 
 
 def check_config(config: ConfigDict) -> None:

@@ -6,9 +6,10 @@ from ml_collections import ConfigDict
 from pedcore.boxes import iou
 from pedcore.detections import Detections
 from pedcore.nms import OVERLAPS, suppress
+from pedcore.prefetch import map_ahead
 from sdff_jax import cascade
 from sdff_jax.forest import Forest
-from sdff_jax.pyramid import build_pyramid
+from sdff_jax.pyramid import Sheet, build_pyramid
 
 _VOTES_AT_ONCE = 32  # bounds the table of overlaps
 
@@ -22,13 +23,15 @@ class WindowScanner:
 
     def __call__(self, image: np.ndarray) -> Detections:
         """The windows of an [H, W, 3] RGB uint8 image, as people's boxes, before any NMS."""
-        boxes, scores = [np.zeros((0, 4))], [np.zeros(0, np.float32)]
-        for sheet in build_pyramid(image, self._pyramid.octaves_up, self._pyramid.exact):
-            grid = np.asarray(cascade.run_cascade(self._phases, sheet.cells, sheet.is_window))
-            rows, columns = np.divmod(np.flatnonzero(grid > cascade.REJECTION), grid.shape[1])
-            boxes.append(sheet.boxes(rows, columns))
-            scores.append(grid[rows, columns])
-        return best_first(np.concatenate(boxes), np.concatenate(scores))
+        sheets = build_pyramid(image, self._pyramid.octaves_up, self._pyramid.exact)
+        # The cascade's steps are too small for XLA to share among cores; whole sheets are not.
+        found = [(np.zeros((0, 4)), np.zeros(0)), *map_ahead(self._scan_sheet, sheets, ahead=2)]
+        return best_first(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _scan_sheet(self, sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+        scores = np.asarray(cascade.run_cascade(self._phases, sheet.cells, sheet.is_window))
+        rows, columns = np.divmod(np.flatnonzero(scores > cascade.REJECTION), scores.shape[1])
+        return sheet.boxes(rows, columns), scores[rows, columns]
 
 
 def best_first(boxes: np.ndarray, scores: np.ndarray) -> Detections:

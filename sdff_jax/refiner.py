@@ -42,7 +42,10 @@ class RefinerNetwork(nn.Module):
         logits = nn.Dense(2, name="classes")(maps.mean(axis=(1, 2)))
         if not self.regress:
             return Verdicts(logits, jnp.zeros((len(images), 3)))
-        return Verdicts(logits, nn.Dense(3, name="moves")(maps.mean(axis=(1, 2))))
+        # A plain mean forgets where in the crop a feature is, and a move depends on just that.
+        y, x = ((jnp.arange(size) + 0.5) * 2 / size - 1 for size in maps.shape[1:3])
+        moments = [(maps * ramp).mean(axis=(1, 2)) for ramp in (1, y[:, None, None], x[:, None])]
+        return Verdicts(logits, nn.Dense(3, name="moves")(jnp.concatenate(moments, axis=1)))
 
 
 def build_network(refiner: ConfigDict) -> RefinerNetwork:
