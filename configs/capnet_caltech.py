@@ -11,6 +11,7 @@ from capnet_jax.config import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.data.eval_split = "test"
+    config.data.frame_step = 3
     config.data.balanced = True
     config.crop.size = (352, 448)
     config.train.steps = 10_000

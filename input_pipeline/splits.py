@@ -68,7 +68,7 @@ def evaluation_split(
 
 def _held_out_name(data: ConfigDict) -> str | None:
     """The data set's own split that a run is scored on, or None if one is cut from training."""
-    if data.validation_fraction or data.get("validation_cut"):
+    if data.validation_fraction or data.validation_cut:
         return None
     trained = split_named(data.train_split) or data.train_split.lower()
     if not data.eval_split:
@@ -83,20 +83,20 @@ def _held_out_name(data: ConfigDict) -> str | None:
 
 def _cut_of(data: ConfigDict, split: Split) -> tuple[str, ...]:
     fraction = data.validation_fraction or _DEFAULT_FRACTION
-    return data.get("validation_cut") or choose_cut(split, fraction)
+    return data.validation_cut or choose_cut(split, fraction)
 
 
 def _open_training(data: ConfigDict) -> Split:
     names = _names(data)
     is_undivided = data.train_split == "train" and "train" not in names and "all" in names
     name = "all" if is_undivided else data.train_split
-    return _open(data, name, frame_step=data.get("frame_step") or None)
+    return _open(data, name, frame_step=data.frame_step or None)
 
 
 def _names(data: ConfigDict) -> list[str]:
     if data.root == STREET_SCENES:
         return ["train", "test"]
-    return split_names(data.root, protocol=data.get("protocol") or None)
+    return split_names(data.root, protocol=data.protocol or None)
 
 
 def _open(data: ConfigDict, split: str | None, **options: Any) -> Split:
@@ -105,8 +105,8 @@ def _open(data: ConfigDict, split: str | None, **options: Any) -> Split:
     return open_split(
         data.root,
         split,
-        classes=data.get("classes") or CLASSES,
-        ignore_classes=data.get("ignore_classes") or IGNORE_CLASSES,
-        protocol=data.get("protocol") or None,
+        classes=data.classes or CLASSES,
+        ignore_classes=data.ignore_classes or IGNORE_CLASSES,
+        protocol=data.protocol or None,
         **options,
     )

@@ -19,8 +19,13 @@ def base_config(method: str) -> ConfigDict:
     config.data = ConfigDict()
     config.data.root = ""
     config.data.train_split = "train"
-    config.data.eval_split = ""  # Empty: the one that is normally scored.
+    config.data.eval_split = ""  # Empty: val, else test, else a cut from the training split.
     config.data.validation_fraction = 0.0  # Above 0: score on this share of the training split.
+    config.data.validation_cut = ()  # What that share is; a run records it here.
+    config.data.classes = ""  # Names with commas between. Empty: the defaults of docs/data.md.
+    config.data.ignore_classes = ""
+    config.data.protocol = ""  # Empty: the one that is usual for the labels.
+    config.data.frame_step = 0  # Of Caltech's training videos. 0: the frames that are scored.
 
     config.train = ConfigDict()
     config.train.steps = 1000
@@ -46,6 +51,7 @@ def check_base_config(config: ConfigDict) -> None:
     require_positive(config, "train.log_every", "train.evaluate_every")
     require_positive(config, "train.checkpoint_every", "train.keep_checkpoints")
     require_not_negative(config, "seed", "train.warmup_steps", "train.weight_decay")
+    require_not_negative(config, "data.frame_step")
     require_fraction(config, "data.validation_fraction", "train.ema_decay")
     require_one_of(config, "train.schedule", ("constant", "cosine"))
 

@@ -102,6 +102,20 @@ def test_a_submission_scores_as_its_detections_do(layout, name, file, start, suc
         write_submission(tmp_path / name, split, found)
 
 
+def test_a_run_records_its_classes_and_its_validation_cut(succeed, tmp_path):
+    root, run = write_layout("mot", tmp_path), tmp_path / "run"
+    (root / "val/SEQ-02").rename(root / "train/SEQ-02")
+    for labels in root.glob("*/*/gt"):
+        write(labels / "labels.txt", "Walker\nbus\ncar\n")
+    flags = f"--config.data.root={root}", "--config.data.classes=walker"
+    succeed("train", *TINY, *flags, "--workdir", run)
+    recorded = json.loads((run / "run.json").read_text())["config"]
+    assert recorded["data.validation_cut"] == ["SEQ-02"]
+    for index in range(30):  # A cut made now would take other sequences.
+        shutil.copytree(root / "train/SEQ-01", root / f"train/new-{index}")
+    assert "3 validation images" in succeed("evaluate", run)
+
+
 def test_citypersons_test_images_are_numbered_for_a_submission(tmp_path):
     root = write_layout("citypersons", tmp_path)
     for city in ("munich", "berlin"):
