@@ -11,4 +11,5 @@ from sdff_jax.config import tuned_config
 def get_config() -> ConfigDict:
     config = tuned_config()
     config.refiner.network = ""
+    config.test.display_score = 16.0  # A sum of leaves, where the refiner gives log odds.
     return config

@@ -1,4 +1,4 @@
-"""What MODEL means in the commands: a run's folder or an exported file."""
+"""What MODEL means in the commands: a run's folder, an exported file or a shipped model."""
 
 import os
 from dataclasses import dataclass
@@ -16,7 +16,12 @@ from pedjax.config import config_from, load_config
 from pedjax.detector import Detector
 from pedjax.methods import method_named
 
-MODEL_HELP = "a run's folder or an exported .safetensors file"
+SHIPPED_MODELS = {
+    name: Path(__file__).parent.parent / package / "shipped" / f"{name}.safetensors"
+    for name, package in {"sdff-inria-fast": "sdff_jax"}.items()
+}
+DEFAULT_MODEL = "sdff-inria-fast"
+MODEL_HELP = f"a run's folder, an exported .safetensors file, or one of {', '.join(SHIPPED_MODELS)}"
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,14 @@ class StoredModel:
         write_model(path, settings, self.weights)
 
 
+def model_path(model: str | os.PathLike[str]) -> Path:
+    """A shipped model's name means that model; write ./NAME for a folder of the same name."""
+    return SHIPPED_MODELS.get(model, Path(model)) if isinstance(model, str) else Path(model)
+
+
 def open_model(model: str | os.PathLike[str], step: int | None = None) -> StoredModel:
     """Reads a model. Of a run, that is the averaged weights at `step`, by default the newest."""
-    path = Path(model)
+    path = model_path(model)
     if step is None and path.is_file():
         settings, weights = read_model(path)
         return StoredModel(str(model), config_from(settings), weights)
@@ -70,8 +80,8 @@ def run_steps(workdir: Path) -> list[int]:
     return steps
 
 
-def load(model: str | os.PathLike[str], step: int | None = None) -> Detector:
-    """A trained detector, from a run's folder (at `step`, or the newest) or an exported file."""
+def load(model: str | os.PathLike[str] = DEFAULT_MODEL, step: int | None = None) -> Detector:
+    """A trained detector: a shipped one, an exported file, or a run (at `step`, or the newest)."""
     return open_model(model, step).detector()
 
 

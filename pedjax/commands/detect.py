@@ -18,14 +18,16 @@ from pedcore.images import read_image, write_image
 from pedcore.prefetch import map_ahead
 from pedjax.drawing import draw_detections
 from pedjax.image_files import find_images, output_paths
-from pedjax.models import MODEL_HELP, load
+from pedjax.models import DEFAULT_MODEL, MODEL_HELP, load
 
 logger = logging.getLogger("pedjax")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
-    parser.add_argument("--model", required=True, help=MODEL_HELP)
+    parser.add_argument(
+        "--model", default=DEFAULT_MODEL, help=f"{MODEL_HELP} (default: %(default)s)"
+    )
     parser.add_argument("--out", type=Path, help="a folder for the images, with the boxes drawn")
     parser.add_argument("--json", action="store_true", help="print one JSON line for each image")
     scores = parser.add_mutually_exclusive_group()

@@ -13,7 +13,7 @@ from input_pipeline.submissions import check_submission, write_submission
 from pedcore.errors import UserError
 from pedjax import data_arguments
 from pedjax.evaluation import describe_miss_rates, detect_split
-from pedjax.models import MODEL_HELP, open_model, run_steps
+from pedjax.models import MODEL_HELP, model_path, open_model, run_steps
 from pedjax.stages import describe_stages, measure_stages
 
 
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     if args.all and args.submission:
         raise UserError("--submission writes one checkpoint's detections; use --step, not --all")
     split = None
-    for step in run_steps(Path(args.model)) if args.all else [args.step]:
+    for step in run_steps(model_path(args.model)) if args.all else [args.step]:
         model = open_model(args.model, step)
         split = split or _open_split(model.config.data, args)
         found = detect_split(model.detector(), split)
