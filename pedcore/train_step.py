@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from pedcore.checkpoints import Item
 from pedcore.errors import UserError
 from pedcore.folding import Tree
+from pedcore.staged_jit import staged_jit
 
 Metrics = dict[str, jax.Array]
 # (variables, batch, key) -> (loss, (new batch statistics, the loss's named parts))
@@ -110,7 +111,7 @@ def make_train_step(
         metrics |= {f"loss/{name}": value for name, value in parts.items()}
         return TrainState(state.step + 1, variables, ema, optimiser_state), metrics
 
-    return jax.jit(
+    return staged_jit(
         train_step,
         in_shardings=(layout.replicated, layout.by_example),
         out_shardings=layout.replicated,

@@ -74,3 +74,15 @@ def command(capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def succeed(command):
+    """Runs a command that must succeed, and gives its standard output."""
+
+    def run(*args):
+        result = command(*args)
+        assert result.status == 0, result.err
+        return result.out
+
+    return run

@@ -17,28 +17,12 @@ from pedcore.detections import Detections
 from pedcore.errors import UserError
 from pedcore.images import read_image
 from pedjax.pictures import PERSON
+from tests.checks import TINY_RUN
 from tests.small_datasets import LAYOUTS, SCENES, write, write_layout
 
-TINY = (
-    "--config=quickstart",
-    "--config.train.steps=2",
-    "--config.train.warmup_steps=0",
-    "--config.train.batch_size=4",
-    "--config.decode.min_score=0.0",
-    "--config.decode.max_candidates=20",
-)
+TINY = (*TINY_RUN, "--config.train.steps=2")
 # These give the same examples as another layout of their data set, so they are not trained on.
 SECOND_FORMS = ("citypersons_json", "caltech_frames", "inria_videos")
-
-
-@pytest.fixture
-def succeed(command):
-    def run(*args):
-        result = command(*args)
-        assert result.status == 0, result.err
-        return result.out
-
-    return run
 
 
 def first_batches(path):

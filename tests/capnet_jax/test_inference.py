@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import pedjax
+from bench.capnet_weights import lively_variables
+from capnet_jax.canvases import LOOKAHEAD, Canvases
+from capnet_jax.config import build_network
+from tests.checks import TINY_RUN, assert_close
+
+pytestmark = pytest.mark.usefixtures("full_precision")
+
+
+def detector(*overrides):
+    config = pedjax.load_config("quickstart", [*TINY_RUN[1:], *overrides])
+    return pedjax.Detector(config, lively_variables(build_network(config)), "random")
+
+
+def noise(height, width):
+    return np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def test_detections_do_not_depend_on_the_other_images():
+    """Alone, the image gets a snug canvas; among other sizes, a large shared one."""
+    alone = detector()(noise(50, 70), min_score=0)
+    *others, together = detector()([noise(1, 1), noise(3, 300), noise(50, 70)], min_score=0)
+    assert len(alone) > 3
+    assert_close(together.scores, alone.scores)
+    assert_close(together.xyxy, alone.xyxy)
+    assert (others[0].xyxy <= 1).all()
+    assert (others[1].xyxy <= (300, 3, 300, 3)).all()
+
+
+@pytest.mark.parametrize("setting", ["--config.test.scale=0.5", "--config.test.max_side=70"])
+def test_boxes_are_in_the_pixels_of_the_image_given(setting):
+    small = detector()(noise(50, 70), min_score=0)
+    large = detector(setting)(noise(50, 70).repeat(2, axis=0).repeat(2, axis=1), min_score=0)
+    np.testing.assert_array_equal(large.xyxy, 2 * small.xyxy)
+
+
+def test_create_gives_an_untrained_detector():
+    untrained = pedjax.create("quickstart")
+    assert untrained([]) == []
+    found = untrained(noise(50, 70), min_score=0)
+    assert found.xyxy.shape == (len(found.scores), 4)
+    assert ((found.xyxy >= 0) & (found.xyxy <= (70, 50, 70, 50))).all()
+    assert untrained(noise(50, 70), min_score=2).xyxy.shape == (0, 4)
+
+
+def test_many_sizes_share_a_few_canvases_and_a_video_gets_its_own():
+    canvases, sizes = Canvases(), np.random.default_rng(0).integers(1, 641, (300, 2)).tolist()
+    chosen = [canvases.choose([size])[0] for size in sizes]
+    assert (np.array(chosen) >= sizes).all()
+    assert len({*chosen}) <= 8
+    assert {*canvases.choose([(720, 1280)] * LOOKAHEAD)} == {(736, 1280)}

@@ -1,0 +1,44 @@
+from types import SimpleNamespace
+
+import pytest
+
+from pedcore import devices
+from pedcore.errors import UserError
+
+GPU = {"dev/nvidia0": ""}
+TPU = {"sys/bus/pci/devices/0/vendor": "0x1ae0\n", "sys/bus/pci/devices/0/device": "0x005e\n"}
+GOOGLE_NETWORK_CARD = TPU | {"sys/bus/pci/devices/0/device": "0x0042\n"}
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    """Runs the check on a machine that has these files, where JAX finds this backend."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def check_machine(files, backend="cpu", platforms=None):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        config = SimpleNamespace(jax_platforms=platforms)
+        jax = SimpleNamespace(default_backend=lambda: backend, config=config)
+        monkeypatch.setattr(devices, "jax", jax)
+        try:
+            devices.require_usable_accelerator(tmp_path)
+        except UserError as error:
+            return str(error)
+        return None
+
+    return check_machine
+
+
+@pytest.mark.parametrize(("files", "extra"), [(GPU, "cuda"), (TPU, "tpu")])
+def test_an_idle_accelerator_stops_training_with_the_install_command(files, extra, check):
+    assert f'pip install ".[{extra}]"' in check(files)
+
+
+def test_training_goes_on_otherwise(check, monkeypatch):
+    assert check(GOOGLE_NETWORK_CARD) is None
+    assert check(GPU, backend="gpu") is None
+    assert check(GPU, platforms="cpu") is None
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert check(GPU) is None

@@ -1,0 +1,141 @@
+"""A tiny run through train, evaluate, export and detect."""
+
+import json
+import math
+import shutil
+
+import filelock
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import pedjax
+from pedcore.boxes import to_xywh
+from pedcore.checkpoints import restore
+from pedcore.images import read_image, write_image
+from pedcore.model_file import read_model, write_model
+from pedjax.cli import main
+from tests.checks import TINY_RUN, assert_user_error
+from tests.small_datasets import write_layout
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    root = write_layout("coco", tmp_path_factory.mktemp("data"))
+    return [*TINY_RUN, f"--config.data.root={root}", "--config.train.checkpoint_every=2"]
+
+
+@pytest.fixture(scope="module")
+def run(flags, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("run")
+    assert main(["train", *flags, "--config.train.steps=4", f"--workdir={workdir}"]) == 0
+    return workdir
+
+
+@pytest.fixture
+def photos(tmp_path):
+    random = np.random.default_rng(0)
+    for name in ("a/street.png", "b/street.png", "b/Größe.PNG"):
+        write_image(tmp_path / "photos" / name, random.integers(0, 256, (120, 150, 3), np.uint8))
+    return tmp_path / "photos"
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_resuming_gives_the_same_bits(run, flags, command, tmp_path):
+    first = command("train", *flags, "--config.train.steps=2", "--workdir", tmp_path)
+    assert first.err.startswith("Devices: ")
+    second = command("train", *flags, "--config.train.steps=4", "--workdir", tmp_path)
+    assert "Resuming from step 2" in second.err
+    for item in ("ema", "training"):
+        np.testing.assert_equal(restore(tmp_path, 4, item), restore(run, 4, item))
+
+
+def test_a_run_leaves_logs_and_pictures(run):
+    tags = EventAccumulator(str(run / "logs")).Reload().Tags()
+    expected = {"loss", "loss/centre", "loss/scale", "images_per_second", "miss_rate/reasonable"}
+    assert expected <= {*tags["scalars"]}
+    assert len(tags["images"]) == len([*run.glob("detections/*.jpg")]) > 0
+
+
+def test_a_run_refuses_another_config_and_a_second_process(run, flags, command):
+    before = (run / "run.json").read_text()
+    changed = command("train", *flags, "--config.seed=1", "--workdir", run)
+    assert_user_error(changed, "config.seed was 0 and is now 1")
+    with filelock.FileLock(run / ".lock"):
+        assert_user_error(command("train", *flags, "--workdir", run), "another process")
+    assert (run / "run.json").read_text() == before
+
+
+def test_evaluate_scores_the_last_any_or_every_checkpoint(run, succeed, command):
+    every = lines(succeed("evaluate", run, "--all", "--json"))
+    assert [result["step"] for result in every] == [2, 4]
+    assert lines(succeed("evaluate", run, "--json")) == every[1:]
+    assert lines(succeed("evaluate", run, "--step=2", "--json")) == every[:1]
+    assert_user_error(command("evaluate", run, "--step=3"), "it has 2, 4")
+
+
+def test_an_export_is_the_same_model_without_local_paths(run, photos, succeed, tmp_path):
+    file = tmp_path / "model.safetensors"
+    succeed("export", run, "--out", file)
+    config, weights = read_model(file)
+    np.testing.assert_equal(weights, restore(run, 4, "ema"))
+    assert not [value for value in config.values() if str(value).startswith("/")]
+    outputs = [
+        succeed("detect", photos, "--json", "--all-scores", "--model", m) for m in (run, file)
+    ]
+    assert outputs[0] == outputs[1]
+
+
+def test_detect_prints_what_python_gives_and_draws_it(run, photos, succeed, tmp_path):
+    out = photos / "drawn"
+    for _ in range(2):  # The second time, it does not take its own pictures for input.
+        results = lines(
+            succeed("detect", photos, "--model", run, "--json", "--min-score=0", "--out", out)
+        )
+        assert len(results) == 3
+    detector = pedjax.load(run)
+    for result in results:
+        found = detector(result["image"], min_score=0)
+        assert len(found) > 0
+        assert result["boxes"] == to_xywh(found.xyxy).tolist()
+        assert result["scores"] == sorted(found.scores.tolist(), reverse=True)
+    for name in ("a/street.png", "b/street.png"):
+        assert (read_image(out / name) != read_image(photos / name)).any()
+    assert len(detector(photos / "a/street.png", min_score=math.inf)) == 0
+
+
+def test_detect_names_a_bad_file_and_does_the_rest(run, photos, command):
+    (photos / "a/broken.jpg").write_bytes(b"")
+    result = command("detect", photos, "--model", run, "--json")
+    assert_user_error(result, "broken.jpg")
+    assert len(lines(result.out)) == 3
+
+
+def test_detect_never_overwrites_its_input(run, photos, command):
+    assert_user_error(command("detect", photos, "--model", run, "--out", photos), "would overwrite")
+
+
+def test_damaged_models_are_named(run, photos, command, succeed, tmp_path):
+    def detect(model):
+        return command("detect", photos, "--model", model)
+
+    file = tmp_path / "model.safetensors"
+    assert_user_error(detect(file), "there is no model")
+    assert_user_error(detect(photos), "not a run's folder")
+    succeed("export", run, "--out", file)
+    config, weights = read_model(file)
+    file.write_bytes(file.read_bytes()[:-9])
+    assert_user_error(detect(file), "cut short")
+    del weights["params"]["scale"]
+    write_model(file, config, weights)
+    assert_user_error(detect(file), "params/scale/bias is missing")
+
+    copy = shutil.copytree(run, tmp_path / "copy")
+    shutil.rmtree(copy / "checkpoints/4/ema")
+    assert_user_error(detect(copy), "checkpoints/4 is damaged")
+    record = copy / "run.json"
+    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    assert_user_error(detect(copy), "upgrade pedjax")
