@@ -18,19 +18,19 @@ def get_config() -> ConfigDict:
     config.model.amrf_width = 16
 
     config.crop.size = (128, 96)
-    config.crop.zoom = (0.85, 1.15)
+    config.crop.zoom = (0.9, 1.1)
     config.crop.min_width = 8.0
     config.crop.dropped_as_ignore = True
     config.crop.shift = 0.3
     config.jitter.brightness = (0.8, 1.25)
 
-    config.loss.centre, config.loss.scale = 0.1, 1.0  # The paper's weights need a longer run.
-    config.train.steps = 800
+    config.loss.centre, config.loss.scale = 0.3, 1.0  # The paper's weights need a longer run.
+    config.train.steps = 1000
     config.train.batch_size = 8
     config.train.learning_rate = 6e-3
     config.train.schedule = "cosine"
     config.train.warmup_steps = 30
-    config.train.checkpoint_every = 400
+    config.train.checkpoint_every = 500
 
     config.decode.min_score = 0.05
     config.decode.aspect = 0.41

@@ -15,15 +15,16 @@ from pedcore.boxes import PEDESTRIAN_ASPECT
 from pedcore.errors import UserError
 
 STREET_SCENES = "street-scenes"  # Stands for a path, wherever a data set is named.
-SCENE_SIZE = (160, 224)
+SCENE_SIZE = (128, 224)
 
 _SCENES = {"train": 1500, "test": 200}
-_HEIGHTS = (32, 100)
+_HEIGHTS = (32, 96)
 _MIN_VISIBLE = 0.65  # A figure that shows less of itself is an ignore region.
 
 Point = tuple[float, float]
 
 
+@functools.cache
 def street_scenes(split: str) -> Split:
     """The "train" or "test" scenes. They are the same every time, and the two share none."""
     if split not in _SCENES:
@@ -73,7 +74,7 @@ def _scene(name: str, random: np.random.Generator) -> Example:
     boxes, painted = [], []
     for index, height in zip(random.permutation(len(things)), heights, strict=True):
         x = random.uniform(0.2 * height, SCENE_SIZE[1] - 0.2 * height)
-        y = 75 + 0.55 * height + random.uniform(-14, 14)
+        y = 60 + 0.55 * height + random.uniform(-12, 12)
         is_walker = things[index] is _walker
         painter.foot, painter.unit, painter.owner = (x, y), height, is_walker * (len(boxes) + 1)
         things[index](painter)
@@ -102,14 +103,14 @@ def _street(painter: _Painter) -> None:
     painter.block((0, 0), (right, top), pale())
     left = -random.uniform(0, 30)
     while left < right:
-        width, roof, glass = random.uniform(30, 80), random.uniform(110, top + 20), pale()
+        width, roof, glass = random.uniform(30, 80), random.uniform(95, top + 20), pale()
         painter.block((left, 0), (left + width, roof), pale())
         for x in np.arange(left + 4, left + width - 8, random.uniform(11, 18)):
-            for y in np.arange(90, roof - 14, 20):
+            for y in np.arange(74, roof - 14, 20):
                 painter.block((x, y), (x + 6, y + 12), glass)
         left += width
-    painter.block((0, 0), (right, random.uniform(78, 88)), pale())
-    painter.block((0, 0), (right, random.uniform(20, 55)), pale())
+    painter.block((0, 0), (right, random.uniform(62, 72)), pale())
+    painter.block((0, 0), (right, random.uniform(15, 45)), pale())
 
 
 def _walker(painter: _Painter) -> None:
@@ -139,11 +140,12 @@ def _tree(painter: _Painter) -> None:
 
 
 def _sign(painter: _Painter) -> None:
-    """A board on two legs, of much the same build as a walker."""
-    legs, top = painter.colour(), painter.random.uniform(0.75, 1)
-    for x in (-0.09, 0.09):
-        painter.line([(x, 0), (x, 0.5)], 0.05, legs)
-    painter.block((-0.15, 0.45), (0.15, top), painter.colour())
+    """A board on an easel, under a lamp: much the same outline as a walker's."""
+    legs, half_width = painter.colour(), painter.random.uniform(0.1, 0.15)
+    for side in (-1, 1):
+        painter.line([(side * 0.13, 0.02), (side * 0.04, 0.5)], 0.035, legs)
+    painter.block((-half_width, 0.45), (half_width, 0.82), painter.colour())
+    painter.disc((0, 0.91), 0.08, painter.colour())
 
 
 def _bollard(painter: _Painter) -> None:
