@@ -27,8 +27,8 @@ ORIGIN = f"Model-labelled: the people that {MODEL} finds and INRIA's training la
 
 
 def find_people(model: torch.nn.Module, image: np.ndarray) -> np.ndarray:
-    pixels = rescale(image, SHORTER_SIDE / min(image.shape[:2]))
-    pixels = torch.tensor((pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD, dtype=torch.float32)
+    resized = rescale(image, SHORTER_SIDE / min(image.shape[:2]))
+    pixels = torch.tensor((resized / 255 - IMAGENET_MEAN) / IMAGENET_STD, dtype=torch.float32)
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         output = model(pixel_values=pixels.permute(2, 0, 1)[None])
     sure = output.logits[0].float().softmax(-1)[:, PERSON] > MIN_SCORE

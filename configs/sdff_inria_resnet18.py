@@ -1,6 +1,6 @@
 """The shipped `sdff-inria`: the tuned stage 1 and a ResNet-18 refiner, which suits a CPU.
 
-pedjax train --config=sdff_inria_resnet18 --config.data.root=INRIAPerson --workdir=runs/sdff_inria_resnet18
+pedjax train --config=sdff_inria_resnet18 --config.data.root=INRIAPerson --workdir=runs/sdff
 """
 
 from ml_collections import ConfigDict

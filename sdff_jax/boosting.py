@@ -42,7 +42,7 @@ def fit_adaboost(
     leaves = np.zeros((num_trees, 4), np.float32)
     count = 0
     for _ in trange(num_trees, desc="boosting", unit="tree", leave=False, disable=None):
-        drawn = np.int32([rng.choice(size, min(num_candidates, size), False) for _ in range(3)])
+        drawn = np.stack([rng.choice(size, min(num_candidates, size), False) for _ in range(3)])
         log_weights, found = _add_tree(table.bins, labels, log_weights, drawn, shrinkage)
         features[count], last_left_bins[count], leaves[count], log_loss = jax.device_get(found)
         if abs(leaves[count]).max() < 1e-4:  # no better than chance

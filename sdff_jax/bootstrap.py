@@ -7,7 +7,6 @@ from pathlib import Path
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
 from input_pipeline.example import Example
 from pedcore.errors import UserError
@@ -119,9 +118,9 @@ def mine_negatives(
     scanner = WindowScanner(forest, config.pyramid, settings.calibration) if forest else None
     order = sorted(rng.permutation(len(examples)), key=lambda n: len(examples[n].boxes) > 0)
     parts, count = [], 0
-    for index in tqdm(order, desc="mining", unit="image", leave=False, disable=None):
-        example = examples[index]
-        image = example.load_image()
+    chosen = [examples[index] for index in order]
+    images = samples.load_images(chosen, "mining")
+    for index, example, image in zip(order, chosen, images, strict=True):
         if scanner:
             boxes = scanner(image).xyxy
         else:
@@ -140,10 +139,12 @@ def mine_negatives(
 def window_cells(examples: Sequence[Example], windows: Windows) -> np.ndarray:
     """The smoothed channels of these windows, [N, 10, 32, 16]."""
     cells = np.empty((len(windows.images), *window.SHAPE), np.float32)
-    for index in tqdm(np.unique(windows.images), "windows", leave=False, disable=None):
+    indices = np.unique(windows.images)
+    images = samples.load_images([examples[index] for index in indices], "cropping")
+    for index, image in zip(indices, images, strict=True):
         rows = np.flatnonzero(windows.images == index)
         regions = window.around(windows.boxes[rows], _CROP)
-        patches = crops.Cutter(examples[index].load_image()).cut(regions, _CROP)
+        patches = crops.Cutter(image).cut(regions, _CROP)
         patches = crops.mirrored(patches, windows.mirrored[rows])
         cells[rows] = crops.map_in_batches(_patch_cells, patches, 4)
     return cells

@@ -37,7 +37,7 @@ def compute_channels(image: np.ndarray) -> np.ndarray:
 
     def tile(top: int, left: int) -> jax.Array:
         pixels = padded[top : top + _TILE[0] + 2 * HALO, left : left + _TILE[1] + 2 * HALO]
-        return _tile_channels(pixels, np.int32([[-top, height - top], [-left, width - left]]))
+        return _tile_channels(pixels, np.array([[-top, height - top], [-left, width - left]]))
 
     tiles = [[tile(y, x) for x in range(0, width, _TILE[1])] for y in range(0, height, _TILE[0])]
     return np.block([[np.asarray(cells) for cells in row] for row in tiles])[:, :rows, :columns]
@@ -49,7 +49,7 @@ def _tile_channels(pixels: jax.Array, borders: jax.Array) -> jax.Array:
 
     def gain(axis: int) -> jax.Array:
         # Across a mirrored border a central difference is half the one-sided one.
-        centres = jnp.arange(1 - HALO + 1, _TILE[axis] + HALO - 2) + 0.5
+        centres = jnp.arange(2 - HALO, _TILE[axis] + HALO - 2) + 0.5
         return jnp.where((abs(centres[:, None] - borders[axis]) < 1).any(axis=1), 1.0, 0.5)
 
     return cell_channels(pixels, gain(0)[:, None], gain(1))
@@ -131,4 +131,4 @@ def _trim(maps: jax.Array, pixels: int) -> jax.Array:
 
 def _cell_means(maps: jax.Array) -> jax.Array:
     rows = barrier(sum(maps[:, first::CELL] for first in range(CELL)))
-    return sum(rows[:, :, first::CELL] for first in range(CELL)) / CELL**2
+    return jnp.divide(sum(rows[:, :, first::CELL] for first in range(CELL)), CELL**2)

@@ -33,7 +33,7 @@ class Forest(NamedTuple):
 
 def checked_forest(arrays: Tree, source: str) -> Forest:
     """The forest that stored arrays hold, or a `UserError` if they are not one."""
-    trees, _, taps = (*np.shape(arrays.get("cells")), 1, 1, 1)[:3]
+    trees, _, taps = (*np.shape(arrays.get("cells", 0)), 1, 1, 1)[:3]
     shapes = Forest((trees, 3, taps), (trees, 3, taps), (trees, 3), (trees, 4))._asdict()
     check_arrays(arrays, {name: np.empty(shape) for name, shape in shapes.items()}, source)
     if not np.isin(arrays["cells"], np.arange(np.prod(window.SHAPE))).all():

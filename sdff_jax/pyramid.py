@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pedcore.boxes import Array
+from pedcore.errors import UserError
+from pedcore.images import MAX_PIXELS
 from pedcore.staged_jit import staged_jit
 from sdff_jax import window
 from sdff_jax.channels import CELL, NUM_CHANNELS, NUM_COLOURS, compute_channels
@@ -82,12 +84,18 @@ def build_pyramid(image: np.ndarray, octaves_up: int = 0, exact: bool = False) -
         exact: compute the channels at every scale, not once an octave.
     """
     size = image.shape[0], image.shape[1]
+    if size[0] * size[1] * 4**octaves_up > MAX_PIXELS:
+        raise UserError(
+            f"a {size[1]}x{size[0]} image, enlarged by config.pyramid.octaves_up={octaves_up}, has "
+            f"more than {MAX_PIXELS // 10**6} megapixels; shrink it or use fewer octaves"
+        )
     real_levels, sheets = _plan(size, octaves_up, exact)
     if not sheets:
         return
     source = _real_cells(image, real_levels)
     for blocks in sheets:
-        yield Sheet(*_fill_sheet(source, np.stack(blocks)), blocks, size)
+        cells, is_window = _fill_sheet(source, blocks)
+        yield Sheet(cells, is_window, blocks, size)
 
 
 def level_at(size: tuple[int, int], step: int) -> Level:
@@ -124,8 +132,9 @@ def _plan(size: tuple[int, int], octaves_up: int, exact: bool) -> tuple[list[Lev
             for top in range(0, level.rows + 2 * PADDING[0], BLOCK_ROWS)
         ]
     firsts = range(0, len(table), _BLOCKS_PER_SHEET - _SHARED_BLOCKS)
-    table += [(0, 0, 1, 1, 1, 0, 1, 1, 1)] * _BLOCKS_PER_SHEET  # too small to hold a window
-    sheets = [Blocks(*np.array(table[first : first + _BLOCKS_PER_SHEET]).T) for first in firsts]
+    table += [(0, 0, 1, 1, 1.0, 0, 1, 1, 1.0)] * _BLOCKS_PER_SHEET  # too small to hold a window
+    fields = [np.array(field) for field in zip(*table, strict=True)]
+    sheets = [Blocks(*(field[n : n + _BLOCKS_PER_SHEET] for field in fields)) for n in firsts]
     return list(starts), sheets
 
 
@@ -149,8 +158,7 @@ def _real_cells(image: np.ndarray, levels: list[Level]) -> jax.Array:
 
 
 @staged_jit
-def _fill_sheet(source: jax.Array, table: jax.Array) -> tuple[jax.Array, jax.Array]:
-    blocks = Blocks(*table)
+def _fill_sheet(source: jax.Array, blocks: Blocks) -> tuple[jax.Array, jax.Array]:
     cells = jax.lax.map(functools.partial(_fill_block, source), blocks, batch_size=4)
     is_window = jax.vmap(_block_windows)(blocks)[:-_SHARED_BLOCKS]
     return cells.reshape(-1, NUM_CHANNELS, STRIP_WIDTH), is_window.reshape(-1, STRIP_WINDOWS)
@@ -173,8 +181,8 @@ def _fill_block(source: jax.Array, block: Blocks) -> jax.Array:
     down = _smoothed_coverage(row_spans, source_rows)
     across = _smoothed_coverage(column_spans, source_columns)
 
-    first = block.source_start.astype(int) + source_columns[0].astype(int)
-    starts = first + source_rows.astype(int) * block.source_columns.astype(int)
+    first = block.source_start + source_columns[0].astype(int)
+    starts = first + source_rows.astype(int) * block.source_columns
     down, across, starts = jax.lax.optimization_barrier((down, across, starts))
     read = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(source, start, _SOURCE_COLUMNS, 1))
     mixed = sum(down[:, n, None, None] * read(starts[:, n]) for n in range(_SOURCE_ROWS))

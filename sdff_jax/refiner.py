@@ -1,7 +1,7 @@
 """Stage 2: a ResNet looks at each proposal again."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -94,5 +94,5 @@ class Refiner:
 def _judge(network: RefinerNetwork, params: Tree, patches: crops.Patches) -> jax.Array:
     """[B, 4]: each patch's log odds of being a pedestrian, and its move."""
     images = normalise(jax.vmap(crops.resample)(patches))
-    logits, moves = network.apply({"params": params}, images, train=False)
+    logits, moves = cast(Verdicts, network.apply({"params": params}, images, train=False))
     return jnp.column_stack([logits[:, 1] - logits[:, 0], moves])

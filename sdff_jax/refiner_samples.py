@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
 from input_pipeline.batches import Batch, random_batches
 from input_pipeline.example import Example
 from pedcore.boxes import iou
 from pedcore.errors import UserError
-from pedcore.prefetch import map_ahead
 from sdff_jax import crops, samples, window
 from sdff_jax.forest import Forest
 from sdff_jax.proposals import WindowScanner, thin_out
@@ -76,8 +74,7 @@ def collect_samples(
 
 def _scan(config: ConfigDict, examples: Sequence[Example], scanner: WindowScanner) -> list[Sample]:
     rng, found = np.random.default_rng(config.seed), []
-    images = map_ahead(lambda example: example.load_image(), examples)
-    for index, image in enumerate(tqdm(images, "sampling", len(examples), False, disable=None)):
+    for index, image in enumerate(samples.load_images(examples, "sampling")):
         proposals = thin_out(scanner(image), config.samples.nms).xyxy
         smallest = window.PERSON[0] / 2**config.pyramid.octaves_up
         sizes = smallest * (len(image) / smallest) ** rng.random(config.samples.random_negatives)

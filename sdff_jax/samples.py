@@ -1,10 +1,21 @@
-"""Choosing training boxes by how they overlap an image's labels."""
+"""Going through training images, and choosing boxes by how they overlap the labels."""
+
+import operator
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from tqdm import tqdm
 
 from input_pipeline.example import Example
 from pedcore.boxes import PEDESTRIAN_ASPECT, areas, heights, intersections, iou, with_aspect
+from pedcore.prefetch import map_ahead
 from sdff_jax import window
+
+
+def load_images(examples: Sequence[Example], doing: str) -> Iterable[np.ndarray]:
+    """The examples' images, decoded ahead, under a progress bar."""
+    images = map_ahead(operator.call, [example.load_image for example in examples])
+    return tqdm(images, doing, len(examples), leave=False, unit="image", disable=None)
 
 
 def people(example: Example, min_height: float = 0, min_visible: float = 0) -> np.ndarray:

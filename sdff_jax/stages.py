@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
 from input_pipeline.example import Split
 from input_pipeline.scoring import miss_rates
-from pedcore.prefetch import map_ahead
 from sdff_jax import samples
 from sdff_jax.inference import Finder
 from sdff_jax.proposals import stage1_detections
@@ -21,9 +19,8 @@ def measure_stages(config: ConfigDict, finder: Finder, split: Split) -> dict[str
     alone = []
     found: dict[str, list[np.ndarray]] = {"windows": [], "proposals": []}
     counts = dict.fromkeys(found, 0)
-    images = map_ahead(lambda example: example.load_image(), split.examples)
-    examples = tqdm(split.examples, "stage 1", leave=False, unit="image", disable=None)
-    for example, image in zip(examples, images, strict=True):
+    images = samples.load_images(split.examples, "stage 1")
+    for example, image in zip(split.examples, images, strict=True):
         windows = finder.scan(image)
         alone.append(stage1_detections(windows, config.decode))
         people = samples.people(example, _MIN_HEIGHT, _MIN_VISIBLE)

@@ -22,7 +22,7 @@ def haar_features(templates: Sequence[str]) -> Features:
     if not templates:
         raise UserError(f"config.features.templates is empty; the paper's are {HAAR}")
     matrices = [_parse(template) for template in templates]
-    taps = max(np.count_nonzero(matrix) for matrix in matrices)
+    taps = max(int(np.count_nonzero(matrix)) for matrix in matrices)
     grid = np.arange(CHANNEL_CELLS, dtype=np.int32).reshape(window.ROWS, window.COLUMNS)
     cells, weights = [], []
     for matrix in matrices:

@@ -67,7 +67,8 @@ def fit_tree(
     children, child_bins = _best_splits(bins, side, labels, weights, candidates[1:])
     # The left child of a root that was not split is the root again, and stays a leaf.
     child_bins = jnp.where(root_bin == BINS - 1, BINS - 1, child_bins)
-    leaf = 2 * side + jnp.where(side, *(bins[children[n]] > child_bins[n] for n in (1, 0)))
+    under_left, under_right = bins[children] > child_bins[:, None]
+    leaf = jnp.where(side, 2 + under_right, under_left)
     return Tree(
         features=jnp.concatenate([root, children]),
         last_left_bins=jnp.concatenate([root_bin, child_bins]),

@@ -5,7 +5,7 @@ import pytest
 
 from sdff_jax import cascade
 from sdff_jax.config import default_config
-from sdff_jax.proposals import WindowScanner
+from sdff_jax.proposals import WindowScanner, best_first, stage1_detections
 from sdff_jax.pyramid import build_pyramid
 
 
@@ -52,3 +52,11 @@ def test_a_sum_of_exactly_minus_one_is_rejected_whatever_follows(photo, random_f
 def test_an_image_smaller_than_a_person_gives_no_boxes(photo, random_forest, size):
     found = WindowScanner(random_forest(5, drift=5), default_config().pyramid, 0.0)(photo(*size))
     assert found.xyxy.shape == (0, 4)
+
+
+def test_close_windows_vote_on_the_box_that_nms_keeps():
+    boxes = np.array([0.0, 0, 40, 100]) + np.outer([0, 8, 20, 300], [1, 0, 1, 0])
+    windows, decode = best_first(boxes, np.array([5.0, 1, 0.5, 0])), default_config().decode
+    np.testing.assert_array_equal(stage1_detections(windows, decode).xyxy[:, 0], [0, 20, 300])
+    decode.vote = 0.6  # Only the first two windows are that close; they weigh 6 and 2.
+    np.testing.assert_allclose(stage1_detections(windows, decode).xyxy[:, 0], [2, 20, 300])

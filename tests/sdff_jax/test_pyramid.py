@@ -6,6 +6,7 @@ import pytest
 from scipy.ndimage import correlate1d
 
 from input_pipeline.example import Example
+from pedcore.errors import UserError
 from sdff_jax import channels, pyramid
 from sdff_jax.bootstrap import window_cells
 from sdff_jax.rounds import Windows
@@ -131,6 +132,11 @@ def test_images_of_many_sizes_share_their_compilations(photo):
     for height, width in np.random.default_rng(0).integers(100, 560, (10, 2)):
         assert list(pyramid.build_pyramid(photo(height, width)))
     assert [function._cache_size() for function in jitted] == before
+
+
+def test_enlarging_past_the_limit_on_pixels_is_refused():
+    with pytest.raises(UserError, match="octaves_up=2"):
+        next(pyramid.build_pyramid(np.zeros((3000, 4000, 3), np.uint8), octaves_up=2))
 
 
 def test_a_training_window_is_what_the_detector_sees_there(photo):

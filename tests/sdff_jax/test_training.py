@@ -11,7 +11,7 @@ import pytest
 import pedjax
 from input_pipeline import street_scenes
 from input_pipeline.example import Example, no_boxes
-from pedcore.boxes import iou, with_aspect
+from pedcore.boxes import heights, iou, with_aspect
 from pedcore.model_file import read_model, write_model
 from pedjax.cli import main
 from pedjax.models import open_model
@@ -34,6 +34,7 @@ TINY = {
     "refiner.size": (32, 16),
     "refiner.regress": True,
     "samples.calibrations": (0.05,),
+    "samples.random_negatives": 2,
     "jitter.shift": 0.03,
     "jitter.colour": 0.2,
     "train.steps": 2,
@@ -70,10 +71,25 @@ def test_evaluate_reports_each_stage(run, command):
         json.loads(command("evaluate", run, "--json", *step).out) for step in ([], ["--step=0"])
     )
     assert (both["step"], alone["step"]) == (2, 0)
-    assert both["stage1"]["miss_rate"] == alone["miss_rate"] != both["miss_rate"]
+    assert both["stage1"]["miss_rate"] == alone["miss_rate"]
     assert both["windows"]["recall"] >= both["proposals"]["recall"] > 60
     assert both["windows"]["per_image"] > both["proposals"]["per_image"]
     assert f"recall {alone['proposals']['recall']:.2f}%" in command("evaluate", run, "--step=0").out
+
+
+def test_the_refiner_scores_and_moves_each_proposal_as_its_heads_say(run):
+    model, image = open_model(run), street_scenes.street_scenes("test").examples[0].load_image()
+    proposals = open_model(run, step=0).detector()(image, -np.inf)
+    for name, bias in (("classes", [1, 4]), ("moves", [1, 0, 0])):
+        head = model.weights["refiner"]["params"][name]
+        head.update(kernel=np.zeros_like(head["kernel"]), bias=np.float32(bias))
+    model.config.decode.fuse = 0.5
+
+    found = model.detector()(image, -np.inf)
+    assert len(proposals) > 0
+    np.testing.assert_allclose(found.scores, 3 + proposals.scores / 2, rtol=1e-6)
+    rightwards = np.outer(heights(proposals.xyxy), [0.1, 0, 0.1, 0])
+    np.testing.assert_allclose(found.xyxy, proposals.xyxy + rightwards, atol=1e-4)
 
 
 def test_a_run_resumes_at_its_round_and_at_its_step_and_ends_the_same(run, tmp_path, command):
