@@ -26,7 +26,7 @@ def dark_blobs(threshold: int, aspect: float, image: np.ndarray) -> Detections:
     mask = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) < threshold
     blobs = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:, :4]
     blobs = blobs[blobs[:, 3] >= 25]
-    return Detections(with_aspect(from_xywh(blobs)), -abs(blobs[:, 2] / blobs[:, 3] - aspect))
+    return Detections(with_aspect(from_xywh(blobs)), -np.abs(blobs[:, 2] / blobs[:, 3] - aspect))
 
 
 def hog(image: np.ndarray) -> Detections:

@@ -50,6 +50,6 @@ def deformable_conv(x: jax.Array, offsets: jax.Array, kernel: jax.Array) -> jax.
     offsets = offsets.astype(jnp.float32)  # bfloat16 cannot tell cell 256 from cell 257.
     rows = np.arange(height)[:, None, None] + tap_rows - kernel.shape[0] // 2
     columns = np.arange(width)[:, None] + tap_columns - kernel.shape[1] // 2
-    taps = sample_bilinear(x, rows + offsets[..., 0::2], columns + offsets[..., 1::2])
+    taps = sample_bilinear(x, offsets[..., 0::2] + rows, offsets[..., 1::2] + columns)
     taps = taps.astype(x.dtype).reshape(batch, height, width, -1)
     return taps @ kernel.astype(x.dtype).reshape(-1, kernel.shape[-1])

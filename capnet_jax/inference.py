@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from capnet_jax import composed_neck
 from capnet_jax.canvases import LOOKAHEAD, Canvases, Size, round_up
 from capnet_jax.config import build_network
 from capnet_jax.decoding import Decoding, decode
-from capnet_jax.network import SIZE_MULTIPLE, CAPNet
+from capnet_jax.network import SIZE_MULTIPLE, CAPNet, Maps
 from pedcore.detections import Detections
 from pedcore.folding import Tree, fold_batch_norm, place_on_device
 from pedcore.images import rescale
@@ -48,7 +49,8 @@ def predict(
     canvas = jnp.array(canvases.shape[1:3])
     images = zero_outside(normalise(canvases), sizes / canvas)
     extent = None if snug else (sizes + -sizes % SIZE_MULTIPLE) / canvas
-    return decode(network.apply(variables, images, train=False, extent=extent), sizes, decoding)
+    maps = network.apply(variables, images, train=False, extent=extent)
+    return decode(cast(Maps, maps), sizes, decoding)
 
 
 class Finder:

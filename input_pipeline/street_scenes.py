@@ -18,7 +18,7 @@ STREET_SCENES = "street-scenes"  # Stands for a path, wherever a data set is nam
 SCENE_SIZE = (128, 224)
 
 _SCENES = {"train": 1500, "test": 200}
-_HEIGHTS = (32, 96)
+_SHORTEST, _TALLEST = 32, 96
 _MIN_VISIBLE = 0.65  # A figure that shows less of itself is an ignore region.
 
 Point = tuple[float, float]
@@ -70,8 +70,11 @@ def _scene(name: str, random: np.random.Generator) -> Example:
     painter = _Painter(random)
     _street(painter)
     things = [_walker] * random.integers(0, 7) + random.choice(_CLUTTER, 4).tolist()
-    heights = np.sort(np.exp(random.uniform(*np.log(_HEIGHTS), len(things))))  # Far to near.
-    boxes, painted = [], []
+    heights = _SHORTEST * (_TALLEST / _SHORTEST) ** np.sort(
+        random.random(len(things))
+    )  # Far first.
+    boxes: list[tuple[float, ...]] = []
+    painted = []
     for index, height in zip(random.permutation(len(things)), heights, strict=True):
         x = random.uniform(0.2 * height, SCENE_SIZE[1] - 0.2 * height)
         y = 60 + 0.55 * height + random.uniform(-12, 12)
@@ -85,7 +88,7 @@ def _scene(name: str, random: np.random.Generator) -> Example:
 
     shown = np.bincount(painter.canvas[..., 3].ravel(), minlength=len(boxes) + 1)[1:]
     clear, figures = shown >= _MIN_VISIBLE * np.array(painted), np.reshape(boxes, (-1, 4))
-    photograph = functools.partial(_photograph, painter.canvas, random.integers(2**32))
+    photograph = functools.partial(_photograph, painter.canvas, int(random.integers(2**32)))
     return Example(name, photograph, figures[clear], figures[clear], figures[~clear])
 
 

@@ -27,7 +27,7 @@ def describe_devices() -> str:
 def require_usable_accelerator(system_root: Path = Path("/")) -> None:
     """Refuses to go on with the CPU beside an idle accelerator, unless the CPU was asked for."""
     try:
-        if jax.default_backend() != "cpu" or jax.config.jax_platforms == "cpu":
+        if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"] == "cpu":
             return
     except RuntimeError as error:
         raise UserError(f"JAX cannot start: {error}") from None
@@ -60,6 +60,6 @@ def compute_dtype(name: str) -> jnp.dtype:
 
 def use_compilation_cache() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("pedjax"))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)

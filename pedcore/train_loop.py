@@ -3,9 +3,10 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import jax
 import numpy as np
@@ -118,13 +119,13 @@ class _Monitor:
         self._unlogged.append(metrics)
         self._progress.update()
         if step % self._config.log_every == 0 or step == self._config.steps:
-            means = {name: np.mean([m[name] for m in self._unlogged]) for name in metrics}
+            means = {name: fmean(m[name] for m in self._unlogged) for name in metrics}
             images = len(self._unlogged) * self._config.batch_size
             speed = images / (time.perf_counter() - self._since)
             self._progress.set_postfix_str(f"loss {means['loss']:.4f}", refresh=False)
             self.report(step, means | {"images_per_second": speed})
 
-    def report(self, step: int, values: dict[str, float | np.ndarray]) -> None:
+    def report(self, step: int, values: Mapping[str, float | np.ndarray]) -> None:
         for name, value in values.items():
             if np.ndim(value):
                 self._writer.add_image(name, value, step, dataformats="HWC")

@@ -19,7 +19,7 @@ def check(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        config = SimpleNamespace(jax_platforms=platforms)
+        config = SimpleNamespace(values={"jax_platforms": platforms})
         jax = SimpleNamespace(default_backend=lambda: backend, config=config)
         monkeypatch.setattr(devices, "jax", jax)
         try:
