@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     config.loss.centre, config.loss.scale = 0.3, 1.0  # The paper's weights need a longer run.
     config.train.steps = 1000
     config.train.batch_size = 8
-    config.train.learning_rate = 6e-3
+    config.train.learning_rate = 1.2e-2
     config.train.schedule = "cosine"
     config.train.warmup_steps = 30
     config.train.checkpoint_every = 500
