@@ -10,7 +10,6 @@ from capnet_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.eval_split = "test"
     config.data.frame_step = 3
     config.data.balanced = True
     config.crop.size = (352, 448)

@@ -10,6 +10,5 @@ from capnet_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.eval_split = "val"
     config.crop.min_height = 50.0
     return config

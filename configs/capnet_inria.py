@@ -10,7 +10,6 @@ from capnet_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.eval_split = "test"
     config.model.backbone = "hrnet_w18"
 
     config.crop.scale = config.test.scale = 0.4

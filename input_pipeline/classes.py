@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from input_pipeline.example import Example
+from input_pipeline.image_finder import NamedImage
 from input_pipeline.records import Box, Part, Record
 from input_pipeline.text import shorten
 from pedcore.boxes import from_xywh
@@ -76,6 +77,7 @@ def make_examples(
                 record.group,
                 record.frame,
                 record.image_id,
+                record.read_image.find if isinstance(record.read_image, NamedImage) else None,
             )
         )
     category_ids = tuple(key for key, label in part.categories.items() if _fold(label) in wanted)
@@ -98,7 +100,15 @@ def _to_labels(boxes: Sequence[Box]) -> np.ndarray:
 
 
 def _load_image(record: Record) -> np.ndarray:
-    return decode_image(record.read_image(), record.name)
+    image = decode_image(record.read_image(), record.name)
+    height, width, _ = image.shape
+    if record.size and tuple(record.size) != (width, height):
+        raise UserError(
+            f"{record.name}: the image is {width}x{height} but its labels are for "
+            f"{record.size[0]:g}x{record.size[1]:g}; it was resized or turned after labelling.\n"
+            "Restore the image, or correct its labels."
+        )
+    return image
 
 
 def _refuse_classes(classes: Collection[str], names: Counter[str], part: Part, place: str) -> None:

@@ -25,6 +25,7 @@ class Example:
         group: the video or folder. Its images are alike, so a validation cut keeps them together.
         frame: the place in the video that `group` names, from 0; None for a photograph.
         image_id: how COCO-style result files refer to the image.
+        find_image: where the labels only name the image, gives its file or says that it is missing.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Example:
     group: str = ""
     frame: int | None = None
     image_id: int | str | None = None
+    find_image: Callable[[], object] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,7 +97,7 @@ class Source:
 def list_files(path: Path) -> list[File]:
     """The files of a folder or a zip, without hidden ones; any other file stands for itself."""
     if path.is_dir():
-        return list(_walk(path))
+        return list(walk(path))
     if path.suffix.lower() != ".zip":
         return [path]
     try:
@@ -108,7 +108,8 @@ def list_files(path: Path) -> list[File]:
     return [archive / name for name in names if not any(map(_is_clutter, name.split("/")))]
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def walk(root: Path) -> Iterator[Path]:
+    """The files below a folder, in order, through links and without hidden ones."""
     count = 0
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)

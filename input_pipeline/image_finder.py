@@ -2,11 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import takewhile
 
 from input_pipeline.files import File, Source, media_stem, path_parts, read_bytes, split_named
 from pedcore.errors import UserError
+
+
+@dataclass(frozen=True)
+class NamedImage:
+    """An image that a label file names, and that may turn out to be missing. Call it to read it."""
+
+    find: Callable[[], File]
+
+    def __call__(self) -> bytes:
+        return read_bytes(self.find())
 
 
 class ImageFinder:
@@ -15,8 +26,8 @@ class ImageFinder:
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    def reader(self, labels: File, *names: str) -> Callable[[], bytes]:
-        return lambda: read_bytes(self.find(labels, *names))
+    def reader(self, labels: File, *names: str) -> NamedImage:
+        return NamedImage(partial(self.find, labels, *names))
 
     def find(self, labels: File, *names: str) -> File:
         """The image of the first of `names` that has one."""

@@ -16,6 +16,8 @@ from pedcore.protocols import get_protocol
 
 NOT_SCORED = -1
 
+_IMAGE_FOLDER = re.compile(r"image|img|photo|picture|frames|data")
+
 
 def video_frames(split: Split) -> list[tuple[str, int]] | None:
     """The video and the frame, from 0, under which per-video result files list each example.
@@ -86,7 +88,8 @@ class ImageIndex:
                 return NOT_SCORED
             return int(self.by_frames(video, np.array([frame]), place)[0])
         *folders, base = path_parts(name)
-        found = self._names.get(media_stem(base), [])
+        parent, stem = "".join(folders[-1:]), media_stem(base)
+        found = self._names.get((parent, stem)) or self._names.get(("", stem), [])
         fits = [self._fit(position, folders, base) for position in found]
         if not any(fits):
             raise UserError(
@@ -118,12 +121,15 @@ class ImageIndex:
         return video, int(stem) - 1 if stem.isdecimal() else frame
 
     def _fit(self, position: int, folders: list[str], base: str) -> tuple[int, bool] | None:
-        """How well a path agrees with an example of the same stem; None if in another split."""
+        """How well a path agrees with an example of the same stem; None if it is elsewhere."""
         *own_folders, own_base = path_parts(self.split.examples[position].name)
         own_splits, splits = (set(map(split_named, names)) for names in (own_folders, folders[-2:]))
         if own_splits - {None} and splits - {None} and not own_splits & splits - {None}:
             return None
-        return len(set(own_folders).intersection(folders)), own_base == base
+        shared = set(own_folders).intersection(folders)
+        if not shared and all(map(_is_telling, (own_folders, folders))):
+            return None
+        return len(shared), own_base == base
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -131,10 +137,13 @@ class ImageIndex:
         return {_id_key(key): position for position, key in enumerate(ids) if key is not None}
 
     @cached_property
-    def _names(self) -> dict[str, list[int]]:
+    def _names(self) -> dict[tuple[str, str], list[int]]:
+        """The positions by (folder or "", stem)."""
         positions = defaultdict(list)
         for position, example in enumerate(self.split.examples):
-            positions[media_stem(path_parts(example.name)[-1])].append(position)
+            *folders, base = path_parts(example.name)
+            for folder in {"", *folders[-1:]}:
+                positions[folder, media_stem(base)].append(position)
         return positions
 
     @cached_property
@@ -150,6 +159,11 @@ class ImageIndex:
             step = int(np.diff(frames).max(initial=get_protocol(self.split.protocol).frame_step))
             last[video] = frames[-1] + 2 * (step - 1)
         return last
+
+
+def _is_telling(folders: list[str]) -> bool:
+    """Whether the last folder names a camera or a scene, as opposed to just holding images."""
+    return bool(folders) and not split_named(folders[-1]) and not _IMAGE_FOLDER.search(folders[-1])
 
 
 def _id_key(image_id: object) -> str:

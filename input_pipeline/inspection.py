@@ -65,11 +65,6 @@ def _check_labels(record: Record, size: tuple[float, ...] | None, findings: Find
         findings.warnings.append(f"{record.name}: {text}")
 
     width, height = size or (np.inf, np.inf)
-    if record.size and tuple(record.size) != size:
-        warn(
-            f"the image is {width:g}x{height:g} but its labels are for "
-            f"{record.size[0]:g}x{record.size[1]:g}; it was resized or turned after labelling"
-        )
     seen = set()
     for number, box in enumerate(record.boxes, 1):
         x, y, w, h = box.xywh

@@ -1,11 +1,14 @@
 """The formats in which detections are published, one function each."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from input_pipeline.classes import CLASSES
 from input_pipeline.files import File, read_start
 from input_pipeline.image_index import NOT_SCORED, ImageIndex
 from input_pipeline.readers import idl, mot
@@ -27,6 +30,7 @@ HOLDS_LABELS = "this holds labels, not scored detections; the order is GROUND_TR
 _DETECT_LINE = re.compile(rb'\{\s*"(image|frame|boxes|scores)"\s*:')
 _COLUMN_NAMES = {
     "image": ("image", "imagename", "imagepath", "file", "filename", "path", "name"),
+    "class": ("classname", "label", "class", "category", "categoryid", "classid"),
     "image_id": ("imageid",),
     "frame": ("frame",),
     "x": ("x", "x1", "xmin", "left"),
@@ -37,7 +41,6 @@ _COLUMN_NAMES = {
     "y2": ("y2", "ymax", "bottom"),
     "score": ("score", "confidence", "conf"),
 }
-_COLUMNS = {name: column for column, names in _COLUMN_NAMES.items() for name in names}
 
 
 class Rows(NamedTuple):
@@ -107,7 +110,8 @@ def _read_frames(files: dict[Any, File], video: str, index: ImageIndex) -> Rows:
 
 def _read_coco(file: File, index: ImageIndex) -> Rows:
     content = read_json(file)
-    images, numbers, other_categories, name = [], [], set(), str(file)
+    images, numbers, name = [], [], str(file)
+    other_categories: Counter[int] = Counter()
     with expecting("a list of detections with image_id, bbox and score", file):
         for count, entry in enumerate(
             content["annotations"] if isinstance(content, dict) else content, 1
@@ -121,11 +125,17 @@ def _read_coco(file: File, index: ImageIndex) -> Rows:
                 images.append(position)
                 numbers.append(to_numbers([*entry["bbox"], entry["score"]], 5, place))
             else:
-                other_categories.add(category)
+                other_categories[int(category)] += 1
     if other_categories and not images:
         raise UserError(
-            f"{file}: every category_id is in {shorten(other_categories)}, but pedestrians have "
-            f"{index.split.category_ids[0]} in the ground truth; renumber them"
+            f"{file}: every category_id is in {shorten(set(other_categories))}, but pedestrians "
+            f"have {index.split.category_ids[0]} in the ground truth; renumber them"
+        )
+    if other_categories:
+        logging.getLogger("pedjax").warning(
+            "%s: left out %d detections whose category_id is in %s; pedestrians have %d",
+            *(file, other_categories.total(), shorten(set(other_categories))),
+            index.split.category_ids[0],
         )
     return _rows(images, numbers)
 
@@ -179,7 +189,21 @@ def _read_csv(table: Table, columns: dict[str, int], index: ImageIndex) -> Rows:
                 positions[key] = index.by_id(name, place)
             _refuse_second_name(seen, positions[key], place, index)
         images.append(positions[key])
-    return _rows(images, numbers)
+    kept = _pedestrian_rows(table, columns["class"]) if "class" in columns else slice(None)
+    return _rows(np.array(images, np.intp)[kept], numbers[kept])
+
+
+def _pedestrian_rows(table: Table, column: int) -> np.ndarray | slice:
+    """All rows if they are of one class; else those that are called pedestrians."""
+    names = [cells[column].strip().lower() if column < len(cells) else "" for cells in table.rows]
+    if len(set(names)) < 2:
+        return slice(None)
+    if set(names).isdisjoint(CLASSES):
+        raise UserError(
+            f"{table.file}: it has the classes {shorten(sorted(set(names)))}, and none is called "
+            f"{CLASSES[0]}; keep only the pedestrians' rows"
+        )
+    return np.isin(names, CLASSES)
 
 
 def _require_width(table: Table, most: int) -> None:
@@ -204,8 +228,14 @@ def _read_idl(file: File, index: ImageIndex) -> Rows:
 
 
 def _name_columns(header: list[str]) -> dict[str, int]:
-    names = (re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in header)
-    return {_COLUMNS[name]: column for column, name in enumerate(names) if name in _COLUMNS}
+    """Where a header has two names for one thing, the one first in `_COLUMN_NAMES` counts."""
+    cells = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in header]
+    return {
+        meaning: cells.index(name)
+        for meaning, names in _COLUMN_NAMES.items()
+        for name in reversed(names)
+        if name in cells
+    }
 
 
 def _refuse_second_name(seen: dict[int, str], position: int, place: str, index: ImageIndex) -> None:

@@ -1,5 +1,6 @@
 """Which examples a run trains on, and which it is scored on, from `config.data`."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,19 @@ def held_out_split(data: ConfigDict) -> Split:
     return apply_cut(split, _cut_of(data, split))[1]
 
 
+def check_images(training: Split, held_out: Split) -> None:
+    """Without decoding any, refuses images that are missing, or that lie on both sides."""
+    trained, scored = (
+        {str(example.find_image()) for example in split.examples if example.find_image}
+        for split in (training, held_out)
+    )
+    if shared := trained & scored:
+        raise UserError(
+            f"{len(shared)} images, such as {min(shared)}, are in both {training.name} and "
+            f"{held_out.name}; keep each in one split"
+        )
+
+
 def evaluation_split(
     data: ConfigDict, root: str | None, split: str | None, **reading: str | None
 ) -> Split:
@@ -61,8 +75,15 @@ def evaluation_split(
     other_data = {"root": root, "protocol": ""} if root else {}
     given = {key: value for key, value in reading.items() if value is not None}
     data = ConfigDict(data.to_dict() | other_data | given)
-    if not root and (not split or (split_named(split) == "val" and _held_out_name(data) is None)):
+    wants_val = bool(split and split_named(split) == "val")
+    if not root and (not split or (wants_val and _held_out_name(data) is None)):
         return held_out_split(data)
+    if root and data.validation_cut and (wants_val or not split):
+        own_splits = {"val"} if wants_val else {"val", "test"}
+        # If the cut's names are all there, these are the images that the model was trained on.
+        if own_splits.isdisjoint(_names(data)):
+            with contextlib.suppress(UserError):
+                return held_out_split(data)
     return _open(data, split)
 
 

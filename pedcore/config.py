@@ -50,8 +50,8 @@ def check_base_config(config: ConfigDict) -> None:
     require_positive(config, "train.steps", "train.batch_size", "train.learning_rate")
     require_positive(config, "train.log_every", "train.evaluate_every")
     require_positive(config, "train.checkpoint_every", "train.keep_checkpoints")
-    require_not_negative(config, "seed", "train.warmup_steps", "train.weight_decay")
-    require_not_negative(config, "data.frame_step")
+    require_not_negative(config, "train.warmup_steps", "train.weight_decay", "data.frame_step")
+    require(config, "seed", lambda seed: 0 <= seed < 2**31, f"from 0 to {2**31 - 1}")
     require_fraction(config, "data.validation_fraction", "train.ema_decay")
     require_one_of(config, "train.schedule", ("constant", "cosine"))
 

@@ -66,15 +66,25 @@ def fit(task: Task, config: ConfigDict, seed: int, workdir: Path) -> None:
         contextlib.closing(CheckpointWriter(workdir, config.keep_checkpoints)) as checkpoints,
         _monitor(config, workdir, start) as monitor,
     ):
-        for step, batch in zip(range(start + 1, config.steps + 1), batches, strict=False):
+
+        def save(step: int) -> None:
+            monitor.catch_up()
+            items = jax.device_get(state.to_checkpoint())
+            if not all(np.isfinite(array).all() for array in jax.tree.leaves(items)):
+                raise _diverged("the weights are", step)
+            checkpoints.save(step, items)
+
+        for step in range(start + 1, config.steps + 1):
+            try:
+                batch = next(batches)
+            except UserError:  # A bad image should not cost the steps so far.
+                if step - 1 > start and (step - 1) % config.checkpoint_every:
+                    save(step - 1)
+                raise
             state, metrics = train_step(state, batch)
             monitor.record(step, metrics)
             if step % config.checkpoint_every == 0 or step == config.steps:
-                monitor.catch_up()
-                items = jax.device_get(state.to_checkpoint())
-                if not all(np.isfinite(array).all() for array in jax.tree.leaves(items)):
-                    raise _diverged("the weights are", step)
-                checkpoints.save(step, items)
+                save(step)
             if step % config.evaluate_every == 0 or step == config.steps:
                 monitor.catch_up()
                 monitor.report(step, task.evaluate(jax.device_get(state.ema), step))
@@ -92,7 +102,7 @@ def _first_state(task: Task, config: ConfigDict, workdir: Path, start: int) -> T
 def _diverged(what: str, step: int) -> UserError:
     return UserError(
         f"{what} not finite at step {step}; training has stopped, and the checkpoints saved before "
-        "it are good.\nA lower config.train.learning_rate is the usual remedy."
+        "it are good.\nThe usual remedy is a new run with a lower config.train.learning_rate."
     )
 
 

@@ -22,7 +22,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    argv = list(sys.argv[1:] if argv is None else argv)
+    argv = [_expand_home(word) for word in (sys.argv[1:] if argv is None else argv)]
     parser = argparse.ArgumentParser(prog="pedjax", description="Pedestrian detection in JAX.")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -49,6 +49,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _expand_home(word: str) -> str:
+    """A shell leaves the tilde in `--out=~/x`, which would make a folder called "~"."""
+    flag, equals, value = word.partition("=")
+    if flag.startswith("--") and value.startswith("~"):
+        return flag + equals + os.path.expanduser(value)  # noqa: PTH111 (`Path` raises on "~x")
+    return word
 
 
 def _log_to_stderr() -> None:

@@ -28,6 +28,13 @@ def add_classes(parser: argparse.ArgumentParser, *, from_model: bool = False) ->
         parser.add_argument(flag, default=default, metavar="A,B", help=help_text)
 
 
+def local_path(text: str) -> Path:
+    """The type of an output's flag. As a `Path`, "gs://x" would be a local folder called "gs:"."""
+    if "://" in text:
+        raise argparse.ArgumentTypeError(f"{text} is an address; give a local path")
+    return Path(text)
+
+
 def refuse_overwrite(output: Path, inputs: Iterable[str | Path]) -> None:
     """Outputs stay out of input folders, where a reader would take them for data."""
     for path in inputs:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from input_pipeline.files import walk
 from pedcore.errors import UserError
 from pedcore.images import IMAGE_SUFFIXES
 
@@ -25,11 +26,10 @@ def find_images(inputs: Sequence[Path], skip: Path | None = None) -> list[Path]:
 
 
 def _images_in(folder: Path, skip: Path | None) -> list[Path]:
-    images, skipped = [], skip and skip.resolve()
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [n for n in folders if n[0] != "." and Path(parent, n).resolve() != skipped]
-        images += [Path(parent, name) for name in files if name[0] != "."]
-    return sorted(path for path in images if path.suffix.lower() in IMAGE_SUFFIXES)
+    images = [path for path in walk(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    if skip and folder.resolve() in skip.resolve().parents:
+        return [path for path in images if skip.resolve() not in path.resolve().parents]
+    return images
 
 
 def output_paths(images: Sequence[Path], folder: Path) -> dict[Path, Path]:

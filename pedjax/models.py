@@ -49,7 +49,8 @@ class StoredModel:
 
 def model_path(model: str | os.PathLike[str]) -> Path:
     """A shipped model's name means that model; write ./NAME for a folder of the same name."""
-    return SHIPPED_MODELS.get(model, Path(model)) if isinstance(model, str) else Path(model)
+    shipped = SHIPPED_MODELS.get(model) if isinstance(model, str) else None
+    return shipped or Path(model).expanduser()
 
 
 def open_model(model: str | os.PathLike[str], step: int | None = None) -> StoredModel:

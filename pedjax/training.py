@@ -10,7 +10,13 @@ from ml_collections import ConfigDict
 
 from input_pipeline.example import Split
 from input_pipeline.scoring import miss_rates
-from input_pipeline.splits import absolute_root, held_out_split, training_split, validation_cut
+from input_pipeline.splits import (
+    absolute_root,
+    check_images,
+    held_out_split,
+    training_split,
+    validation_cut,
+)
 from pedcore.detections import Detections
 from pedcore.devices import describe_devices, require_usable_accelerator, use_compilation_cache
 from pedcore.folding import Tree
@@ -33,10 +39,11 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> N
     logger.info("Devices: %s", describe_devices())
     use_compilation_cache()
 
-    workdir, config = Path(workdir), config.copy_and_resolve_references()
+    workdir, config = Path(workdir).expanduser(), config.copy_and_resolve_references()
     config.data.root = absolute_root(config.data.root)
     config.data.validation_cut = validation_cut(config.data)
     training, held_out = training_split(config.data), held_out_split(config.data)
+    check_images(training, held_out)
     logger.info(
         "Data: %d images to train on, and %d (%s) to score.",
         len(training.examples),

@@ -34,23 +34,25 @@ def find_parts(source: Source, options: Options) -> Parts:
         for file in source.with_suffix(".txt")
         if parent(file).name.lower() in ("main", "imagesets")
     }
-    if "trainval" in lists:
-        lists.setdefault("train", lists["trainval"])
     listed: Parts = {
         split: partial(_read_listed, source, files, lists[split])
         for split in ("train", "val", "test")
         if split in lists
     }
+    if "trainval" in lists and "train" not in lists:
+        listed["train"] = partial(_read_listed, source, files, lists["trainval"], lists.get("val"))
     return listed or parts_by_split(files, source.split_of, partial(_read, source))
 
 
-def _read_listed(source: Source, files: list[File], names: File) -> Part:
+def _read_listed(source: Source, files: list[File], names: File, less: File | None = None) -> Part:
     # Only this list's own data set, where several years lie side by side.
     home = source.relative(names).lower().rpartition("imagesets/")[0]
     by_stem = {
         file.stem.lower(): file for file in files if source.relative(file).lower().startswith(home)
     }
     stems = {media_stem(line): place for place, line in numbered_lines(names)}
+    for _, line in numbered_lines(less) if less else ():
+        stems.pop(media_stem(line), None)
     part = _read(source, [by_stem[stem] for stem in stems if stem in by_stem])
     lacking = [
         f"{place}: there is no {stem}.xml; add it or remove the line"

@@ -52,10 +52,11 @@ def find_parts(source: Source, options: Options) -> Parts:
     settings = _read_settings(yaml) if yaml else {}
     names = _class_names(source, settings)
     pictured = {_key(image) for image in images}
+    trees = {_label_tree(key) for key in pictured}
     orphans = [
         file
         for key, file in labels.items()
-        if key[:-1] in folders and key not in pictured and _is_label_file(file)
+        if _label_tree(key) in trees and key not in pictured and _is_label_file(file)
     ]
 
     def read_image(image: File) -> list[Record]:
@@ -67,11 +68,12 @@ def find_parts(source: Source, options: Options) -> Parts:
 
     def read(files: list[File]) -> Part:
         part = read_each(files, read_image, OWN_LABEL_PROTOCOLS)
-        own = {_key(file)[:-1] for file in files}
+        own, splits = {_key(file)[:-1] for file in files}, {*map(source.split_of, files)}
         lacking = [
             f"{file}: its image is missing; add it or remove the label file"
             for file in orphans
             if _key(file)[:-1] in own
+            or (_key(file)[:-1] not in folders and source.split_of(file) in splits)
         ]
         return replace(part, categories=names, problems=[*part.problems, *lacking])
 
@@ -84,6 +86,12 @@ def _key(file: File) -> tuple[str, ...]:
     """What an image and its label file have in common."""
     *folders, name = path_parts(file)
     return *("labels" if part == "images" else part for part in folders), name.rpartition(".")[0]
+
+
+def _label_tree(key: tuple[str, ...]) -> tuple[str, ...]:
+    """The `labels` folder that a key lies in at any depth, or else its own folder."""
+    ends = [index + 1 for index, name in enumerate(key[:-1]) if name == "labels"]
+    return key[: ends[-1] if ends else -1]
 
 
 def _below(source: Source, file: File) -> list[str]:
@@ -130,6 +138,10 @@ def _listed_splits(
         files = [file for entry in entries for file in _listed_images(source, str(entry), images)]
         if files and files != splits.get("train"):  # Validating on the training images is no test.
             splits[split] = files
+    # `train: images` takes in `val: images/val`.
+    held_out = {str(file) for split in ("val", "test") for file in splits.get(split, [])}
+    if "train" in splits:
+        splits["train"] = [file for file in splits["train"] if str(file) not in held_out]
     return splits
 
 

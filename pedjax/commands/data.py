@@ -69,7 +69,7 @@ def _check(args: argparse.Namespace) -> None:
         print(f"Labelled samples: {sheet}")
     if errors:
         raise UserError(
-            f"{args.path}: {errors} missing or unreadable; mend the errors listed above"
+            f"{args.path}: {errors} missing, unreadable or resized; mend the errors listed above"
         )
 
 

@@ -16,6 +16,7 @@ from pedcore.detections import Detections
 from pedcore.errors import UserError
 from pedcore.images import read_image, write_image
 from pedcore.prefetch import map_ahead
+from pedjax import data_arguments
 from pedjax.drawing import draw_detections
 from pedjax.image_files import find_images, output_paths
 from pedjax.models import DEFAULT_MODEL, MODEL_HELP, load
@@ -28,7 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", default=DEFAULT_MODEL, help=f"{MODEL_HELP} (default: %(default)s)"
     )
-    parser.add_argument("--out", type=Path, help="a folder for the images, with the boxes drawn")
+    parser.add_argument(
+        "--out",
+        type=data_arguments.local_path,
+        help="a folder for the images, with the boxes drawn",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON line for each image")
     scores = parser.add_mutually_exclusive_group()
     scores.add_argument("--min-score", type=float, help="the least score (default: the model's)")

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -29,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON line for each result")
     parser.add_argument(
         "--submission",
-        type=Path,
+        type=data_arguments.local_path,
         metavar="PATH",
         help="also write the detections: a .json file for CityPersons, a folder for Caltech",
     )

@@ -5,12 +5,18 @@ import logging
 from pathlib import Path
 
 from pedcore.errors import UserError
+from pedjax import data_arguments
 from pedjax.models import MODEL_HELP, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help=MODEL_HELP)
-    parser.add_argument("--out", required=True, type=Path, help="the .safetensors file to write")
+    parser.add_argument(
+        "--out",
+        required=True,
+        type=data_arguments.local_path,
+        help="the .safetensors file to write",
+    )
     parser.add_argument("--step", type=int, help="this checkpoint of a run, not the newest")
 
 

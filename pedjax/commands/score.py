@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-from pathlib import Path
 
 from pedcore.errors import UserError
 from pedcore.protocols import get_protocol
@@ -22,8 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shrink", action="store_true", help="shrink padded windows, as HOG's, to the person")
     add("--shrink-only", action="append", metavar="NAME", help="the same for this detector alone")
     add("--json", action="store_true", help="print one line of JSON for each detector")
-    add("--plot", type=Path, metavar="FILE", help="draw the curves to a .png, .pdf or .svg file")
-    add("--report", type=Path, metavar="DIR", help="write a page that shows the mistakes")
+    add(
+        "--plot",
+        type=data_arguments.local_path,
+        metavar="FILE",
+        help="draw the curves to a .png, .pdf or .svg file",
+    )
+    add(
+        "--report",
+        type=data_arguments.local_path,
+        metavar="DIR",
+        help="write a page that shows the mistakes",
+    )
     add("--setting", default="reasonable", help="the one to plot and report (default: %(default)s)")
 
 

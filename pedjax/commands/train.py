@@ -1,8 +1,8 @@
 """`pedjax train`."""
 
 import argparse
-from pathlib import Path
 
+from pedjax import data_arguments
 from pedjax.config import load_config, preset_names
 
 
@@ -12,7 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config", required=True, help=f"a config file, or a preset: {', '.join(preset_names())}"
     )
     parser.add_argument(
-        "--workdir", required=True, type=Path, help="the run's folder; a run found there is resumed"
+        "--workdir",
+        required=True,
+        type=data_arguments.local_path,
+        help="the run's folder; a run found there is resumed",
     )
     parser.set_defaults(overrides=[])
 

@@ -9,12 +9,18 @@ from ml_collections import ConfigDict
 from input_pipeline.datasets import open_split
 from input_pipeline.example import Example, Split
 from input_pipeline.scoring import miss_rates
-from input_pipeline.splits import evaluation_split, held_out_split, training_split, validation_cut
+from input_pipeline.splits import (
+    check_images,
+    evaluation_split,
+    held_out_split,
+    training_split,
+    validation_cut,
+)
 from input_pipeline.validation_cut import apply_cut, choose_cut
 from pedcore.config import base_config
 from pedcore.detections import Detections
 from pedcore.errors import UserError
-from tests.small_datasets import write_layout
+from tests.small_datasets import SCENES, write, write_layout
 
 
 def data_config(root, **settings):
@@ -63,11 +69,8 @@ def test_a_given_validation_split_is_used(tmp_path):
     assert validation_cut(data) == ()
 
 
-def test_undivided_data_is_cut(tmp_path):
-    root = write_layout("voc", tmp_path)
-    for file in root.glob("ImageSets/Main/*"):
-        file.unlink()
-    data = data_config(root)
+def test_undivided_data_is_cut(undivided):
+    data = data_config(undivided)
     assert (len(training_split(data).examples), names(held_out_split(data))) == (6, ["v002"])
     assert names(evaluation_split(data, None, "val")) == ["v002"]
 
@@ -101,3 +104,60 @@ def test_a_subset_of_a_benchmark_is_scored_by_its_own_labels(public_data):
     )
     assert next(iter(rates)) == "reasonable"
     assert rates["large"] < 1 < 10 < rates["all"]
+
+
+@pytest.fixture
+def undivided(tmp_path):
+    root = write_layout("voc", tmp_path)
+    for file in root.glob("ImageSets/Main/*"):
+        file.unlink()
+    return root
+
+
+@pytest.mark.parametrize("split", [None, "val"])
+def test_an_exported_model_is_scored_on_its_own_cut_of_its_own_data(split, undivided):
+    exported = data_config("", validation_cut=validation_cut(data_config(undivided)))
+    assert names(evaluation_split(exported, str(undivided), split)) == ["v002"]
+    stranger = data_config("", validation_cut=("elsewhere",))
+    assert len(evaluation_split(stranger, str(undivided), None).examples) == 7
+
+
+def test_trainval_gives_up_val(undivided):
+    stems = sorted(file.stem for file in undivided.rglob("*.xml"))
+    write(undivided / "ImageSets/Main/trainval.txt", "\n".join(stems))
+    write(undivided / "ImageSets/Main/val.txt", "\n".join(stems[5:]))
+    assert names(training_split(data_config(undivided))) == stems[:5]
+
+
+def test_a_yolo_training_folder_gives_up_the_validation_folder_inside_it(tmp_path):
+    root = write_yolo(tmp_path, "train/a", "val/b")
+    write(root / "data.yaml", "train: images\nval: images/val\nnames: [person]\n")
+    assert names(training_split(data_config(root))) == ["images/train/a.png"]
+
+
+def test_yolo_labels_in_a_misnamed_folder_do_not_become_background(tmp_path):
+    root = write_yolo(tmp_path, "train/day/a", "train/night/b")
+    (root / "labels/train/night").rename(root / "labels/train/nite")
+    with pytest.raises(UserError, match=r"nite/b\.txt: its image is missing"):
+        open_split(root, "train", classes="0")
+
+
+def write_yolo(root, *stems):
+    for stem in stems:
+        write(root / f"images/{stem}.png", SCENES["train"][0].encoded())
+        write(root / f"labels/{stem}.txt", "0 .3 .5 .2 .7\n")
+    return root
+
+
+def test_shared_and_missing_images_are_found_before_training(undivided):
+    def check(train, val):
+        write(undivided / "ImageSets/Main/train.txt", train)
+        write(undivided / "ImageSets/Main/val.txt", val)
+        check_images(training_split(data_config(undivided)), held_out_split(data_config(undivided)))
+
+    check("t000\nt002", "v000")
+    with pytest.raises(UserError, match=r"t002\.png, are in both train and val"):
+        check("t000\nt002", "v000\nt002")
+    (undivided / "JPEGImages/v000.png").unlink()
+    with pytest.raises(UserError, match="is missing"):
+        check("t000\nt002", "v000")

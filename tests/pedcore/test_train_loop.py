@@ -25,6 +25,8 @@ def train(workdir, poison=None, **settings):
     def batches(start):
         for step in itertools.count(start + 1):
             batch = {"x": inputs(step), "drift": np.zeros(8, np.float32)}
+            if poison == "image" and step == 4:
+                raise UserError("cannot read the image")
             if poison and step == 5:
                 batch[poison][0] = np.nan
             yield batch
@@ -73,3 +75,9 @@ def test_the_schedule_warms_up_and_falls_to_zero():
     config.update(learning_rate=1.0, warmup_steps=3, steps=103, schedule="cosine")
     rates = jax.vmap(learning_rate(config))(np.array([0, 2, 3, 53, 103]))
     np.testing.assert_allclose(rates, [0.25, 0.75, 1, 0.5, 0], atol=1e-6)
+
+
+def test_a_bad_image_costs_no_step(tmp_path):
+    with pytest.raises(UserError, match="cannot read"):
+        train(tmp_path, poison="image")
+    assert checkpoint_steps(tmp_path) == [2, 3]

@@ -29,6 +29,7 @@ def test_overrides_take_the_type_of_their_key():
         ("--config.train.stpes=3", "did you mean config.train.steps?"),
         ("--config.train=3", "config.train is not a setting"),
         ("--config.train.steps=many", "config.train.steps cannot be 'many'"),
+        ("--config.seed=20270102105600", "from 0 to"),
         ("--config.train.steps=0", "above 0"),
         ("--config.model.gfm=maybe", "takes a bool"),
         ("--config.model.backbone=vgg", "hrnet_w40"),

@@ -124,7 +124,7 @@ def test_check_lists_every_problem(command, tmp_path):
     write(root / "Annotations/v001.xml", f"<annotation>{size}{boxes}</annotation>")
     result = command("data", "check", root, "--out", tmp_path / "sheet.png")
     assert result.status == 2
-    assert "3 missing or unreadable" in result.err
+    assert "4 missing, unreadable or resized" in result.err
     for expected in (
         "its image t000 is missing",
         "t002: cannot read the image",

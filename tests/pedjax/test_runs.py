@@ -139,3 +139,14 @@ def test_damaged_models_are_named(run, photos, command, succeed, tmp_path):
     record = copy / "run.json"
     record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
     assert_user_error(detect(copy), "upgrade pedjax")
+
+
+def test_outputs_go_home_and_never_to_a_folder_named_after_an_address(
+    run, succeed, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    succeed("export", run, "--out=~/model.safetensors")
+    with pytest.raises(SystemExit, match="2"):
+        main(["export", str(run), "--out=gs://bucket/model.safetensors"])
+    assert [*tmp_path.rglob("*.safetensors")] == [tmp_path / "home/model.safetensors"]

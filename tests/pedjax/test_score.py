@@ -381,3 +381,31 @@ def test_outputs_stay_out_of_inputs(tmp_path, refusal):
     truth, found = write_layout("coco", tmp_path), write(tmp_path / "a.csv", CSV)
     assert "into the input" in refusal(truth, found, "--plot", truth / "val2017/0000.png")
     assert "into the input" in refusal(truth, found, "--report", truth)
+
+
+@pytest.fixture
+def camera(tmp_path):
+    """Labels for one person in camA/1.jpg, and a way to write detections beside them."""
+    labels = {
+        "images": [{"id": 1, "file_name": "camA/1.jpg"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [10, 10, 30, 70]}],
+        "categories": [{"id": 1, "name": "person"}],
+    }
+    truth = write(tmp_path / "data/labels.json", json.dumps(labels))
+    return lambda *lines: (truth, write(tmp_path / "found.csv", "\n".join(lines)))
+
+
+def test_a_namesake_in_another_folder_is_an_unknown_image(camera, refusal):
+    for name in ("camA/1.jpg", "1.jpg", "/home/images/1.jpg"):
+        (result,) = pedjax.score(*camera("image,x,y,w,h,score", f"{name},10,10,30,70,.9"))
+        assert result.miss_rate["all"] == 0
+    assert "no image" in refusal(*camera("image,x,y,w,h,score", "camB/1.jpg,10,10,30,70,.9"))
+
+
+def test_other_classes_in_a_table_are_not_pedestrians(camera, refusal):
+    header = "image,x,y,w,h,score,class,name"
+    found = "1.jpg,10,10,30,70,.9,{},x", "1.jpg,90,10,30,70,.8,{},y"
+    for classes, expected in ((("Person", "car"), 0), (("car", "Person"), 100)):
+        (result,) = pedjax.score(*camera(header, *map(str.format, found, classes)))
+        assert result.miss_rate["all"] == expected
+    assert "none is called person" in refusal(*camera(header, *map(str.format, found, (0, 2))))
