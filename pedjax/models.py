@@ -18,9 +18,9 @@ from pedjax.methods import method_named
 
 SHIPPED_MODELS = {
     name: Path(__file__).parent.parent / package / "shipped" / f"{name}.safetensors"
-    for name, package in {"sdff-inria-fast": "sdff_jax"}.items()
+    for name, package in {"sdff-inria": "sdff_jax", "sdff-inria-fast": "sdff_jax"}.items()
 }
-DEFAULT_MODEL = "sdff-inria-fast"
+DEFAULT_MODEL = "sdff-inria"
 MODEL_HELP = f"a run's folder, an exported .safetensors file, or one of {', '.join(SHIPPED_MODELS)}"
 
 

@@ -44,10 +44,7 @@ def train_forest(config: ConfigDict, examples: Sequence[Example], workdir: Path)
 
 
 def _run_round(
-    config: ConfigDict,
-    examples: Sequence[Example],
-    number: int,
-    last: Round | None,
+    config: ConfigDict, examples: Sequence[Example], number: int, last: Round | None
 ) -> Round:
     settings, rng = config.boosting, np.random.default_rng([config.seed, number + 1])
     positives = _positives(config, examples)

@@ -20,7 +20,7 @@ from sdff_jax.forest import Forest
 from sdff_jax.pyramid import STRIP_WIDTH
 
 REJECTION = -1.0
-RUN = 8
+RUN = 8  # windows
 # Sums of multiples of this are exact in float32, so the order of addition cannot change a result.
 LEAF_STEP = 2.0**-12
 
@@ -33,6 +33,13 @@ class _Phase(NamedTuple):
 
 # Early on there are many runs and most die soon; later a few go through most of the trees.
 _PHASES = (_Phase(64, 8, 64), _Phase(None, 64, 8))
+
+
+class _Runs(NamedTuple):
+    """The live runs of a sheet: the first `size` of `indices`."""
+
+    indices: jax.Array
+    size: jax.Array
 
 
 def calibrated(forest: Forest, calibration: float) -> Forest:
@@ -72,11 +79,6 @@ def run_cascade(phases: tuple[Forest, ...], cells: jax.Array, is_window: jax.Arr
     return scores.reshape(is_window.shape)
 
 
-class _Runs(NamedTuple):
-    indices: jax.Array  # the first `count` matter
-    size: jax.Array
-
-
 def _keep(indices: jax.Array, wanted: jax.Array) -> _Runs:
     return _Runs(indices[jnp.nonzero(wanted, size=len(indices))[0]], wanted.sum())
 
@@ -87,6 +89,7 @@ def _apply_block(
     """Takes the live runs through one block of trees, in as many chunks as there are."""
     scores, live = state
     count = live.size
+    assert len(scores) % chunk == 0, "the last chunk would overlap the one before it"
 
     def apply_chunk(number: int, state: tuple[jax.Array, _Runs]) -> tuple[jax.Array, _Runs]:
         scores, live = state

@@ -90,6 +90,7 @@ def tuned_config() -> ConfigDict:
     config.decode.calibration = 0.004
     config.decode.vote = 0.5
 
+    config.refiner.size = (160, 80)
     config.refiner.regress = True
     config.samples.thr_pos = 0.55
     config.samples.thr_neg = 0.4
@@ -99,13 +100,17 @@ def tuned_config() -> ConfigDict:
     config.jitter.shift = 0.02
     config.jitter.zoom = 0.1
     config.jitter.colour = 0.3
-    config.train.steps = 2000
-    config.train.learning_rate = 3e-4
-    config.train.warmup_steps = 100
+    config.train.steps = 1000
+    config.train.batch_size = 32
+    config.train.checkpoint_every = 250
+    config.train.learning_rate = 5e-4
+    config.train.warmup_steps = 50
     config.train.weight_decay = 0.05
     config.train.ema_decay = 0.995
-    config.decode.proposals = _nms("union", 0.5, limit=100)
-    config.decode.refined = _nms("union", 0.5)
+    config.decode.proposals = _nms("union", 0.5, limit=200)
+    config.decode.refined = _nms("smaller", 0.7)
+    config.decode.fuse = 0.2
+    config.test.display_score = 3.0
     return config
 
 
