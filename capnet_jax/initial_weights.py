@@ -1,7 +1,5 @@
 """The weights that training starts from."""
 
-import logging
-
 from ml_collections import ConfigDict
 
 from capnet_jax.config import build_network
@@ -10,7 +8,7 @@ from capnet_jax.network import CENTRE_BIAS
 from pedcore.errors import UserError
 from pedcore.folding import Tree
 from pedcore.initialisation import random_variables
-from pedcore.pretrained import import_timm
+from pedcore.pretrained import with_pretrained_backbone
 
 
 def untrained_variables(config: ConfigDict) -> Tree:
@@ -32,9 +30,4 @@ def initial_variables(config: ConfigDict) -> Tree:
         raise UserError(
             f"{config.model.backbone} has no ImageNet weights; set config.model.pretrained to ''"
         )
-    if source:
-        logging.getLogger("pedjax").info("Backbone weights: %s", source)
-        backbone = {name: tree["backbone"] for name, tree in variables.items()}
-        for name, tree in import_timm(backbone, source, TIMM_NAMES).items():
-            variables[name]["backbone"] = tree
-    return variables
+    return with_pretrained_backbone(variables, source, TIMM_NAMES) if source else variables

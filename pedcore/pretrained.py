@@ -1,5 +1,6 @@
 """ImageNet weights from timm's safetensors files."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,6 +34,14 @@ def import_timm(variables: Tree, source: str, renames: Renames) -> Tree:
     expected = {name: shapes[path] for path, name in names.items()}
     check_arrays(found, expected, f"the weights in {source}")
     return traverse_util.unflatten_dict({path: found[name] for path, name in names.items()})
+
+
+def with_pretrained_backbone(variables: Tree, source: str, renames: Renames) -> Tree:
+    """A whole network's variables, with `import_timm` applied to its module called "backbone"."""
+    logging.getLogger("pedjax").info("Backbone weights: %s", source)
+    backbone = {name: tree["backbone"] for name, tree in variables.items()}
+    imported = import_timm(backbone, source, renames)
+    return {name: tree | {"backbone": imported[name]} for name, tree in variables.items()}
 
 
 def _from_torch(array: np.ndarray) -> np.ndarray:

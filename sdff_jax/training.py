@@ -1,7 +1,6 @@
 """Both stages in one run: the rounds of boosting, then the refiner as a task for the loop."""
 
 import functools
-import logging
 from pathlib import Path
 
 import jax
@@ -14,7 +13,7 @@ from input_pipeline.example import Split
 from pedcore.folding import Tree
 from pedcore.initialisation import random_variables
 from pedcore.layers import normalise
-from pedcore.pretrained import import_timm
+from pedcore.pretrained import with_pretrained_backbone
 from pedcore.resnet import RESNET_SIZES, TIMM_NAMES
 from pedcore.train_loop import Evaluate, Task, fit
 from pedcore.train_step import DataParallel, Metrics
@@ -56,12 +55,7 @@ def initial_variables(config: ConfigDict) -> Tree:
     source = config.refiner.pretrained
     if source == "imagenet":
         source = RESNET_SIZES[config.refiner.network].imagenet
-    if source:
-        logging.getLogger("pedjax").info("Refiner weights: %s", source)
-        backbone = {name: tree["backbone"] for name, tree in variables.items()}
-        for name, tree in import_timm(backbone, source, TIMM_NAMES).items():
-            variables[name]["backbone"] = tree
-    return variables
+    return with_pretrained_backbone(variables, source, TIMM_NAMES) if source else variables
 
 
 def refiner_loss(
