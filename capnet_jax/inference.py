@@ -59,7 +59,7 @@ class Finder:
     def __init__(self, config: ConfigDict, variables: Tree) -> None:
         self._network, self._decoding = build_network(config), Decoding(**config.decode)
         self._variables = tune(self._network, variables)
-        self._test = config.test
+        self._test, self.display_score = config.test, config.test.display_score
         self._canvases = Canvases()
 
     def __call__(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:

@@ -24,12 +24,14 @@ class Detector:
     Attributes:
         config: the model's own config.
         name: what it was loaded from.
+        display_score: the least score that a call keeps by default.
     """
 
     def __init__(self, config: ConfigDict, weights: Tree, name: str) -> None:
         use_compilation_cache()
         self.config, self.name = config, name
         self._find = method_named(config.method).finder(config, weights, name)
+        self.display_score = self._find.display_score
 
     @overload
     def __call__(self, images: Picture, min_score: float | None = None) -> Detections: ...  # type: ignore[overload-overlap]
@@ -57,7 +59,7 @@ class Detector:
         self, images: Iterable[np.ndarray], min_score: float | None = None
     ) -> Iterator[Detections]:
         """The detections for any number of arrays, in order, holding only a few at a time."""
-        least = self.config.test.display_score if min_score is None else min_score
+        least = self.display_score if min_score is None else min_score
         return (found.above(least) for found in self._find(map(as_rgb, images)))
 
 

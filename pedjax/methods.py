@@ -1,7 +1,7 @@
 """The detection methods, and what the commands need from each."""
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -16,10 +16,16 @@ if TYPE_CHECKING:
     from pedcore.folding import Tree
     from pedcore.train_loop import Evaluate
 
-# From RGB uint8 images to their detections, in order, reading only a little ahead.
-Finder = Callable[[Iterable[np.ndarray]], Iterator[Detections]]
-
 _MODULES = {"capnet": "capnet_jax.method", "sdff": "sdff_jax.method"}
+
+
+class Finder(Protocol):
+    """A model that is ready for inference, and the least score that is worth showing."""
+
+    display_score: float
+
+    def __call__(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        """From RGB uint8 images to their detections, in order, reading only a little ahead."""
 
 
 class Method(Protocol):

@@ -59,14 +59,15 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> N
 def _score_and_draw(
     config: ConfigDict, workdir: Path, split: Split, weights: Tree, step: int
 ) -> dict[str, float | np.ndarray]:
-    found = detect_split(Detector(config, weights, f"step {step}"), split)
+    detector = Detector(config, weights, f"step {step}")
+    found = detect_split(detector, split)
     rates = miss_rates(split, found)
     logger.info("Step %d, miss rate on %s: %s", step, split.name, describe_miss_rates(rates))
     report: dict[str, float | np.ndarray] = {
         f"miss_rate/{name}": rate for name, rate in rates.items() if rate is not None
     }
     for index in np.unique(np.linspace(0, len(found) - 1, _PICTURES, dtype=int)):
-        example, shown = split.examples[index], found[index].above(config.test.display_score)
+        example, shown = split.examples[index], found[index].above(detector.display_score)
         image = example.load_image()
         zoom = _PICTURE_SIDE / max(image.shape[:2])
         shown = Detections(shown.xyxy * zoom, shown.scores)

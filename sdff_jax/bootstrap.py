@@ -20,7 +20,16 @@ from sdff_jax.forest import Forest
 from sdff_jax.pools import make_pool
 from sdff_jax.proposals import WindowScanner
 from sdff_jax.pyramid import SCALES_PER_OCTAVE
-from sdff_jax.rounds import Round, Windows, last_round_path, load_round, round_path, save_round
+from sdff_jax.rounds import (
+    Round,
+    Windows,
+    differences,
+    last_round_path,
+    load_round,
+    origin_of,
+    round_path,
+    save_round,
+)
 
 logger = logging.getLogger("pedjax")
 
@@ -32,14 +41,25 @@ _CROP = window.WINDOW[0] + 2 * (CELL + HALO), window.WINDOW[1] + 2 * (CELL + HAL
 def train_forest(config: ConfigDict, examples: Sequence[Example], workdir: Path) -> Forest:
     """Runs the rounds that `workdir` does not hold yet, and returns the last one's trees."""
     paths = [round_path(workdir, n + 1) for n in range(len(config.boosting.trees))]
+    origin = origin_of(config, examples)
     if config.boosting.reuse and not paths[-1].exists():
-        save_round(paths[-1], load_round(last_round_path(Path(config.boosting.reuse))))
+        source = last_round_path(Path(config.boosting.reuse))
+        if other := differences(source, origin):
+            raise UserError(
+                f"the stage 1 of {config.boosting.reuse} was trained with other "
+                f"{', '.join(other)}; use the same, or leave config.boosting.reuse empty"
+            )
+        save_round(paths[-1], load_round(source), origin)
     done = max((n + 1 for n, path in enumerate(paths) if path.exists()), default=0)
+    if 0 < done < len(paths) and differences(paths[done - 1], origin):
+        # A round's negatives refer to the images by their place in the list.
+        logger.info("The training data has changed, so stage 1 starts again.")
+        done = 0
     if done:
         logger.info("Stage 1 has finished round %d of %d.", done, len(paths))
     for number in range(done, len(paths)):
         last = load_round(paths[number - 1]) if number else None
-        save_round(paths[number], _run_round(config, examples, number, last))
+        save_round(paths[number], _run_round(config, examples, number, last), origin)
     return load_round(paths[-1]).forest
 
 

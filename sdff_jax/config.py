@@ -70,6 +70,7 @@ def default_config() -> ConfigDict:
     config.decode.proposals = _nms("smaller", 0.65)  # When it feeds the refiner.
     config.decode.refined = _nms("smaller", 1.0)  # No overlap exceeds 1.
     config.test.display_score = 0.0
+    config.test.stage1_display_score = 16.0  # For step 0 of a run that has a refiner to come.
     return config.lock()
 
 

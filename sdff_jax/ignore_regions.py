@@ -37,6 +37,8 @@ def read_regions(path: Path) -> dict[str, np.ndarray]:
         record = json.loads(path.read_bytes())
         version, regions = record["format_version"], record["regions"].items()
         boxes = {name: np.array(rows, np.float64).reshape(len(rows), 4) for name, rows in regions}
+        if any((rows[:, 2:] < rows[:, :2]).any() for rows in boxes.values()):
+            raise ValueError("a box ends before it starts")
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(
             f"config.data.ignore_regions: cannot read {path}: {error}\nIt must be JSON such as "

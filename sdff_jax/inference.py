@@ -25,11 +25,13 @@ class Finder:
         source, self._decode = f"the weights of {name}", config.decode
         forest = checked_forest(weights.get("forest", {}), source)
         self.scan = WindowScanner(forest, config.pyramid, config.decode.calibration)
-        self.refiner = None
+        self.refiner, self.display_score = None, config.test.display_score
         if config.refiner.network and "refiner" in weights:
             variables = unpack(weights["refiner"])
             check_arrays(variables, variable_shapes(build_network(config.refiner)), source)
             self.refiner = Refiner(config, variables)
+        elif config.refiner.network:  # Sums of leaves are on another scale than log odds.
+            self.display_score = config.test.stage1_display_score
 
     def __call__(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
         for image in images:

@@ -67,7 +67,8 @@ def collect_samples(
     if not negatives:
         raise UserError(
             "stage 1 proposes no background in the training images, so the refiner has nothing to "
-            "learn from; start a run with --config.samples.random_negatives=10"
+            "learn from; start a run with --config.samples.random_negatives=10, which keeps these "
+            "trees if --config.boosting.reuse names this run"
         )
     return positives, negatives
 

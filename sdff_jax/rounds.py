@@ -1,14 +1,21 @@
 """The finished rounds of boosting in a run's folder."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 
+from input_pipeline.example import Example
+from pedcore.config import flatten
 from pedcore.model_file import read_model, write_model
 from pedcore.runs import read_run_config
 from sdff_jax.forest import Features, Forest
+
+_STAGE1_KEYS = ("data.min_", "pyramid.", "features.", "boosting.", "mining.")
 
 
 class Windows(NamedTuple):
@@ -48,8 +55,27 @@ def last_round_path(workdir: Path) -> Path:
     return round_path(workdir, len(read_run_config(workdir).get("boosting.trees", ())))
 
 
-def save_round(path: Path, state: Round) -> None:
-    write_model(path, {}, {name: part._asdict() for name, part in state._asdict().items()})
+def origin_of(config: ConfigDict, examples: Sequence[Example]) -> dict[str, str]:
+    """What the trees depend on, besides the seed: the settings, and a digest of the labels."""
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(os.fsencode(example.name) + b"\0")
+        digest.update(np.concatenate([example.boxes, example.ignore_boxes], dtype="<f8").tobytes())
+    settings = {
+        f"config.{key}": repr(value)
+        for key, value in flatten(config).items()
+        if key.startswith(_STAGE1_KEYS) and key != "boosting.reuse"
+    }
+    return {"training images or labels": digest.hexdigest()} | settings
+
+
+def differences(path: Path, origin: dict[str, str]) -> list[str]:
+    """In which parts of its origin a stored round differs from this one."""
+    return [name for name, value in read_model(path)[0].items() if origin.get(name) != value]
+
+
+def save_round(path: Path, state: Round, origin: dict[str, str]) -> None:
+    write_model(path, origin, {name: part._asdict() for name, part in state._asdict().items()})
 
 
 def load_round(path: Path) -> Round:

@@ -111,6 +111,30 @@ def test_a_run_can_take_over_anothers_stage_1(run, tmp_path, command):
     jax.tree.map(np.testing.assert_array_equal, open_model(tmp_path).weights, expected)
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"data.validation_fraction": 0.25}, "training images"), ({"mining.per_image": 7}, "mining")],
+)
+def test_a_stage_1_from_other_data_or_settings_is_not_taken_over(
+    change, cause, run, tmp_path, command
+):
+    result = command(*train_arguments(tmp_path, {"boosting.reuse": run} | change))
+    assert result.status == 2
+    assert cause in result.err
+
+
+def test_stage_1_starts_again_if_the_images_have_changed(run, tmp_path):
+    config, examples = open_model(run).config, street_scenes.street_scenes("train").examples[1:12]
+    shutil.copytree(round_path(run, 1).parent, round_path(tmp_path / "resumed", 1).parent)
+    round_path(tmp_path / "resumed", 2).unlink()
+    forests = (train_forest(config, examples, tmp_path / name) for name in ("resumed", "new"))
+    jax.tree.map(np.testing.assert_array_equal, *forests)
+
+
+def test_stage_1_of_a_two_stage_run_has_its_own_display_score(run):
+    assert (pedjax.load(run, step=0).display_score, pedjax.load(run).display_score) == (16, 0)
+
+
 def test_an_exported_model_detects_as_its_run_does(run, tmp_path, command):
     assert command("export", run, f"--out={tmp_path}/model.safetensors").status == 0
     image = street_scenes.street_scenes("test").examples[0].load_image()
