@@ -5,8 +5,15 @@ import numpy as np
 
 from pedcore.detections import Detections
 
-_FOUND, _LABELLED, _INK = (0, 230, 90), (255, 255, 255), (0, 0, 0)
+Colour = tuple[int, int, int]
+PERSON, _LABELLED, _INK = (0, 230, 90), (255, 255, 255), (0, 0, 0)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def draw_boxes(picture: np.ndarray, boxes: np.ndarray, colour: Colour, line: int = 2) -> None:
+    """Outlines [N, 4] boxes in place. OpenCV refuses coordinates beyond 32 bits."""
+    for box in boxes.clip(-1e4, 1e4).round().astype(int).tolist():
+        cv2.rectangle(picture, box[:2], box[2:], colour, line)
 
 
 def draw_detections(
@@ -16,15 +23,15 @@ def draw_detections(
     image = image.copy()
     line = max(1, round(max(image.shape[:2]) / 400))
     size = 0.2 * line + 0.12
-    for box in () if labelled is None else labelled.round().astype(int).tolist():
-        cv2.rectangle(image, box[:2], box[2:], _LABELLED, max(1, line // 2))
+    if labelled is not None:
+        draw_boxes(image, labelled, _LABELLED, max(1, line // 2))
     for box, score in zip(detections.xyxy[::-1], detections.scores[::-1], strict=True):
         x1, y1, x2, y2 = box.round().astype(int).tolist()
-        cv2.rectangle(image, (x1, y1), (x2, y2), _FOUND, line)
+        cv2.rectangle(image, (x1, y1), (x2, y2), PERSON, line)
         text, weight = f"{score:.2f}", max(1, line // 2)
         (width, height), _ = cv2.getTextSize(text, _FONT, size, weight)
         left, top = max(x1, 0), max(y1 - height - 2 * line, 0)
-        cv2.rectangle(image, (left, top), (left + width, top + height + 2 * line), _FOUND, -1)
+        cv2.rectangle(image, (left, top), (left + width, top + height + 2 * line), PERSON, -1)
         cv2.putText(
             image, text, (left, top + height + line), _FONT, size, _INK, weight, cv2.LINE_AA
         )

@@ -8,9 +8,9 @@ import numpy as np
 from input_pipeline.example import Example
 from pedcore.boxes import heights, widths
 from pedcore.images import rescale
+from pedjax.drawing import PERSON, Colour, draw_boxes
 
-Colour = tuple[int, int, int]
-PERSON, VISIBLE, IGNORED, FALSE = (0, 230, 90), (255, 220, 0), (80, 170, 255), (255, 50, 50)
+VISIBLE, IGNORED, FALSE = (255, 220, 0), (80, 170, 255), (255, 50, 50)
 
 _TILE_WIDTH, _TILE_HEIGHT, _CAPTION_HEIGHT, _COLUMNS = 400, 300, 22, 4
 _CROP_WIDTH, _CROP_HEIGHT = 128, 192
@@ -48,7 +48,7 @@ def crop(
         small, matrix, (_CROP_WIDTH, _CROP_HEIGHT), borderValue=(_BACKGROUND,) * 3
     )
     for boxes, colour in layers:
-        _draw(picture, boxes * scale + np.tile(shift, 2), colour)
+        draw_boxes(picture, boxes * scale + np.tile(shift, 2), colour)
     return picture
 
 
@@ -56,15 +56,10 @@ def _labelled_tile(example: Example) -> np.ndarray:
     image = example.load_image()
     scale = min((_TILE_WIDTH - 4) / image.shape[1], _TILE_HEIGHT / image.shape[0])
     tile = rescale(image, scale).copy()
-    _draw(tile, example.ignore_boxes * scale, IGNORED)
-    _draw(tile, example.visible_boxes * scale, VISIBLE)
-    _draw(tile, example.boxes * scale, PERSON)
+    draw_boxes(tile, example.ignore_boxes * scale, IGNORED)
+    draw_boxes(tile, example.visible_boxes * scale, VISIBLE)
+    draw_boxes(tile, example.boxes * scale, PERSON)
     return tile
-
-
-def _draw(picture: np.ndarray, boxes: np.ndarray, colour: Colour) -> None:
-    for box in boxes.clip(-1e4, 1e4).round().astype(int).tolist():
-        cv2.rectangle(picture, box[:2], box[2:], colour, 2)
 
 
 def _write(picture: np.ndarray, text: str, left: int, top: int, colour: Colour) -> None:
